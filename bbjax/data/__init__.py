@@ -1,0 +1,1 @@
+"""Videos: simulated, packaged with TFDS, or read from users' files."""

@@ -1,0 +1,1 @@
+"""Video predictors, and the parts they are made of."""

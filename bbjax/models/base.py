@@ -1,0 +1,59 @@
+"""What the trainer, the evaluator and the report know about a model."""
+
+from typing import Any
+
+import flax.linen as nn
+import flax.struct
+import jax
+
+Carry = Any
+Variables = dict[str, Any]
+
+
+@flax.struct.dataclass
+class Lesson:
+    """How to learn from one batch of clips of T frames. Entry t is about frame t -> t + 1.
+
+    Attributes:
+        own_input: `[T - 1]` booleans; true where the input is the model's last prediction.
+        weight: `[T - 1]` floats; how much the prediction counts in the loss.
+        step: The number of updates made so far.
+        key: Randomness for this update.
+        context: How many frames come before the first that may be the model's own.
+    """
+
+    own_input: jax.Array
+    weight: jax.Array
+    step: jax.Array
+    key: jax.Array
+    context: int = flax.struct.field(pytree_node=False)
+
+
+class Model(nn.Module):
+    """A video predictor. Videos are `[N, T, H, W, C]` floats in [0, 1].
+
+    A subclass's fields, with their defaults, become the `model.*` config keys. `loss` must create
+    every variable. It may keep running statistics in collections other than `params`.
+
+    Attributes:
+        frame_shape: `(H, W, C)`, taken from the data.
+    """
+
+    frame_shape: tuple[int, ...]
+
+    def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
+        """The scalar to minimise."""
+        raise NotImplementedError
+
+    def read(self, context: jax.Array, key: jax.Array) -> Carry:
+        """Reads true frames into a carry: any pytree. A model that samples keeps `key` in it."""
+        raise NotImplementedError
+
+    def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
+        """Predicts the next `steps` frames, and returns the carry from which to go on."""
+        raise NotImplementedError
+
+    @property
+    def min_context(self) -> int:
+        """The fewest frames that `read` can take."""
+        return 1

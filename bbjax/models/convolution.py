@@ -1,0 +1,72 @@
+"""The one convolution that every model uses: stride 1, same padding, channels last.
+
+Inside a scan, XLA's CPU backend runs the convolutions that autodiff asks for some 25 times slower
+than plain forward ones. On a CPU both gradients are therefore written as forward convolutions.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+
+def _correlate(x: jax.Array, kernel: jax.Array, reach: tuple[int, int]) -> jax.Array:
+    padding = [(reach[0], reach[0]), (reach[1], reach[1])]
+    return jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _reach(kernel: jax.Array) -> tuple[int, int]:
+    return kernel.shape[0] // 2, kernel.shape[1] // 2
+
+
+def plain_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Convolves `[N, H, W, in]` with an odd-sized `[kh, kw, in, out]` kernel."""
+    return _correlate(x, kernel, _reach(kernel))
+
+
+@jax.custom_vjp
+def cpu_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`plain_convolution`, with gradients that a CPU computes quickly."""
+    return plain_convolution(x, kernel)
+
+
+def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    return plain_convolution(x, kernel), (x, kernel)
+
+
+def _backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, kernel = saved
+    # Without the barriers XLA folds the transposes back into the slow form.
+    barrier = jax.lax.optimization_barrier
+    dx = plain_convolution(dy, barrier(jnp.flip(kernel, (0, 1)).swapaxes(2, 3)))
+    dkernel = _correlate(
+        barrier(x.swapaxes(0, 3)), barrier(dy.transpose(1, 2, 0, 3)), _reach(kernel)
+    )
+    return dx, barrier(dkernel).transpose(1, 2, 0, 3)
+
+
+cpu_convolution.defvjp(_forward, _backward)
+
+
+def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """The fastest form of `plain_convolution` on the platform that runs it."""
+    if kernel.shape[:2] == (1, 1):
+        return x @ kernel[0, 0]
+    return jax.lax.platform_dependent(x, kernel, cpu=cpu_convolution, default=plain_convolution)
+
+
+class Conv(nn.Module):
+    """A biased convolution with a square kernel of odd `size`."""
+
+    features: int
+    size: int
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", self.kernel_init, shape)
+        bias = self.param("bias", self.bias_init, (self.features,))
+        return convolve(x, kernel) + bias.reshape(1, 1, 1, -1)

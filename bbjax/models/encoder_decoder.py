@@ -1,0 +1,68 @@
+"""The paper's sequence-to-sequence models, with one decoder or two."""
+
+import jax
+import jax.numpy as jnp
+
+from bbjax.errors import require
+from bbjax.models.base import Carry, Lesson
+from bbjax.models.cells import Stack, read_frames
+from bbjax.models.recurrent import Recurrent
+from bbjax.models.rollout import rollout, weighted_mse
+
+
+class EncoderDecoder(Recurrent):
+    """An encoder reads the context; a decoder starts from its state and the last frame.
+
+    Attributes:
+        reconstruct: Also train a second decoder to give the context back in reverse.
+        bottleneck: Hand over only the encoder's top state, to decoders that mirror the encoder
+            and end in a 1 x 1 cell. Otherwise every layer hands its state to its twin.
+    """
+
+    reconstruct: bool = False
+    bottleneck: bool = False
+
+    def setup(self) -> None:
+        require(self.kernels or not self.bottleneck, "model.bottleneck needs model.kernels")
+        layers = (self.channels, self.kernels)
+        if self.bottleneck:
+            layers = ((*self.channels[::-1], 1), (*self.kernels[::-1], 1))
+        self.decoder = self.predicting_stack(*layers)
+        self.encoder = Stack(
+            self.channels if self.bottleneck else self.decoder.widths, self.kernels
+        )
+        if self.reconstruct:
+            self.reconstructor = self.predicting_stack(*layers)
+
+    def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
+        x, last = self.to_inputs(clips), lesson.context - 1
+        context, future = x[:, : last + 1], x[:, last + 1 :]
+        carry, own_input = self._encode(context), lesson.own_input[last:]
+        loss = _decoder_loss(self.decoder, carry, future, own_input, lesson.weight[last:])
+        if self.reconstruct:
+            # The second decoder follows the first one's regime, whose last choice carries on.
+            own_input = own_input[jnp.minimum(jnp.arange(last + 1), len(own_input) - 1)]
+            past, weight = context[:, ::-1], jnp.ones(last + 1)
+            loss += _decoder_loss(self.reconstructor, carry, past, own_input, weight)
+        return loss
+
+    def read(self, context: jax.Array, key: jax.Array) -> Carry:
+        return self._encode(self.to_inputs(context))
+
+    def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
+        carry, predicted = rollout(self.decoder, carry, steps)
+        return carry, self.to_videos(predicted)
+
+    def _encode(self, context: jax.Array) -> Carry:
+        state, last_frame = read_frames(self.encoder, context), context[:, -1]
+        if self.bottleneck:
+            state = (state[-1], *self.decoder.zero_state(last_frame)[1:])
+        return state, last_frame
+
+
+def _decoder_loss(
+    decoder: Stack, carry: Carry, targets: jax.Array, own_input: jax.Array, weight: jax.Array
+) -> jax.Array:
+    inputs = jnp.concatenate([carry[1][:, None], targets[:, :-1]], axis=1)
+    _, predicted = rollout(decoder, carry, targets.shape[1], inputs, own_input)
+    return weighted_mse(predicted, targets, weight)

@@ -1,0 +1,57 @@
+"""Finds a model's class by its name in a config."""
+
+import dataclasses
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from bbjax.errors import UserError, require
+from bbjax.models.base import Lesson, Model, Variables
+
+BUILT_IN = {
+    "stacked": "bbjax.models.stacked:Stacked",
+    "encoder_decoder": "bbjax.models.encoder_decoder:EncoderDecoder",
+    "steady": "bbjax.models.steady:Steady",
+}
+
+
+def model_class(name: str) -> type[Model]:
+    """A built-in model, or `module:Class` from the Python path or the current folder."""
+    module, _, attribute = BUILT_IN.get(name, name).partition(":")
+    require(attribute, f"unknown model {name!r}; use {', '.join(BUILT_IN)} or module:Class")
+    if name not in BUILT_IN and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        found = getattr(importlib.import_module(module), attribute, None)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"cannot import the model {name!r} ({error}); run from its folder or set PYTHONPATH"
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Model)):
+        raise UserError(f"{name!r} is not a subclass of bbjax.Model")
+    return found
+
+
+def default_options(name: str) -> dict[str, Any]:
+    """The `model.*` config keys of a model, with their defaults."""
+    fields = dataclasses.fields(model_class(name))
+    return {f.name: f.default for f in fields if f.name not in ("frame_shape", "parent", "name")}
+
+
+def build_model(options: Mapping[str, Any], frame_shape: tuple[int, ...]) -> Model:
+    """Builds the model that a config's `model` section describes."""
+    arguments = {key: value for key, value in options.items() if key != "name"}
+    return model_class(options["name"])(frame_shape=frame_shape, **arguments)
+
+
+def init_variables(model: Model, key: jax.Array, context: int, horizon: int) -> Variables:
+    """Fresh variables for a model that trains on clips of `context + horizon` frames."""
+    steps = context + horizon - 1
+    lesson = Lesson(jnp.zeros(steps, bool), jnp.ones(steps), jnp.int32(0), key, context)
+    clips = jnp.zeros((1, steps + 1, *model.frame_shape))
+    return dict(model.init(key, clips, lesson, method="loss"))

@@ -1,0 +1,1 @@
+"""Regimes, the jitted step, the loop and checkpoints."""
