@@ -55,3 +55,7 @@ def init_variables(model: Model, key: jax.Array, context: int, horizon: int) -> 
     lesson = Lesson(jnp.zeros(steps, bool), jnp.ones(steps), jnp.int32(0), key, context)
     clips = jnp.zeros((1, steps + 1, *model.frame_shape))
     return dict(model.init(key, clips, lesson, method="loss"))
+
+
+def count_parameters(variables: Variables) -> int:
+    return sum(int(leaf.size) for leaf in jax.tree.leaves(variables["params"]))

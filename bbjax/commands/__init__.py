@@ -1,0 +1,1 @@
+"""One module for each command. Its `run` takes the parsed flags."""

@@ -1,0 +1,51 @@
+"""Errors between frames `[..., H, W, C]` in [0, 1]. Each gives one number for each frame."""
+
+import numpy as np
+
+# The paper sums squared errors over a 60 x 60 frame and divides by 4.
+PAPER_UNIT = 900
+_FRAME = (-3, -2, -1)
+_SSIM_WINDOW = 7
+_LOWEST_MSE = 1e-10  # Caps the PSNR of a perfect frame at 100 dB.
+
+
+def mse(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """In the paper's unit: 900 times the mean over pixels."""
+    return np.asarray(PAPER_UNIT * np.square(predicted - truth).mean(_FRAME, dtype=np.float64))
+
+
+def pixel_metrics(predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
+    error = mse(predicted, truth)
+    per_pixel = error / PAPER_UNIT
+    return {
+        "mse": error,
+        "mse_per_pixel": per_pixel,
+        "mse_per_frame": per_pixel * np.prod(truth.shape[-3:]),
+        "mae": np.abs(predicted - truth).mean(_FRAME, dtype=np.float64),
+        "psnr": -10 * np.log10(np.maximum(per_pixel, _LOWEST_MSE)),
+        "ssim": ssim(predicted, truth),
+    }
+
+
+def ssim(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Structural similarity with scikit-image's defaults: 7 x 7 windows, sample covariance."""
+    side = min(_SSIM_WINDOW, *x.shape[-3:-1])
+    rows, columns = (_window_means(size, side) for size in x.shape[-3:-1])
+
+    def local_mean(values: np.ndarray) -> np.ndarray:
+        return np.asarray(rows @ np.moveaxis(values, -1, -3) @ columns.T)
+
+    mean_x, mean_y = local_mean(x), local_mean(y)
+    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+    unbias = side**2 / max(1, side**2 - 1)
+    covariance = unbias * (local_mean(x * y) - product)
+    variances = unbias * (local_mean(x * x + y * y) - squares)
+    c1, c2 = 0.01**2, 0.03**2
+    index = (2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
+    return np.asarray(index.mean(_FRAME, dtype=np.float64))
+
+
+def _window_means(size: int, side: int) -> np.ndarray:
+    """The matrix that averages each run of `side` values; a product beats filtering many times."""
+    offset = np.arange(size)[None] - np.arange(size - side + 1)[:, None]
+    return (((offset >= 0) & (offset < side)) / side).astype(np.float32)

@@ -1,0 +1,36 @@
+"""The machine and the libraries that a command runs on."""
+
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+
+import jax
+from absl import logging as absl_logging
+
+from bbjax import __version__
+
+
+def hardware() -> str:
+    """The device that JAX computes on, in words."""
+    device = jax.local_devices()[0]
+    if device.platform != "cpu":
+        return str(device.device_kind)
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"CPU ({named[1] if named else platform.machine()}), {cores} core{'s' * (cores != 1)}"
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")}
+    return {"bbjax": __version__, "python": platform.python_version(), **libraries}
+
+
+def configure_libraries() -> None:
+    """Keeps compiled programs between commands, and Orbax's and TFDS's chatter off the terminal."""
+    absl_logging.set_verbosity(absl_logging.FATAL)
+    if jax.config.jax_compilation_cache_dir is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "bbjax" / "compiled"))

@@ -1,0 +1,89 @@
+"""Frames as pictures: strips, and an animation of truth beside prediction."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from bbjax.evaluation.samples import Samples
+
+_SIDE = 120
+_GAP = 6
+_TEXT_HEIGHT = 22
+_LABEL_WIDTH = 80
+_STRIP_FRAMES = 10
+_GIVEN, _PREDICTED = (0, 114, 178), (213, 94, 0)
+_FONT = ImageFont.load_default(14)
+# Greys and the two border colours: one palette for all frames keeps a GIF small and steady.
+_PALETTE = Image.new("P", (1, 1))
+_PALETTE.putpalette([*np.repeat(np.linspace(0, 255, 18, dtype=int), 3), *_GIVEN, *_PREDICTED])
+
+
+def _tile(frame: np.ndarray, border: tuple[int, int, int] | None = None) -> Image.Image:
+    """A uint8 frame, enlarged. Past three channels it shows the first."""
+    rgb = frame if frame.shape[-1] == 3 else np.repeat(frame[..., :1], 3, axis=-1)
+    height, width = (max(1, round(side * _SIDE / max(frame.shape[:2]))) for side in frame.shape[:2])
+    tile = Image.fromarray(rgb).resize((width, height), Image.Resampling.NEAREST)
+    if border:
+        ImageDraw.Draw(tile).rectangle((0, 0, width - 1, height - 1), outline=border, width=2)
+    return tile
+
+
+def _grid(rows: dict[str, list[Image.Image]], heads: list[str]) -> Image.Image:
+    width, height = (side + _GAP for side in next(iter(rows.values()))[0].size)
+    sheet = Image.new(
+        "RGB", (_LABEL_WIDTH + width * len(heads), _TEXT_HEIGHT + height * len(rows)), "white"
+    )
+    draw = ImageDraw.Draw(sheet)
+    for column, head in enumerate(heads):
+        draw.text((_LABEL_WIDTH + column * width, 3), head, "black", _FONT)
+    for row, (label, tiles) in enumerate(rows.items()):
+        top = _TEXT_HEIGHT + row * height
+        draw.text((2, top + height // 2 - 10), label, "black", _FONT)
+        for column, tile in enumerate(tiles):
+            sheet.paste(tile, (_LABEL_WIDTH + column * width, top))
+    return sheet
+
+
+def strips(samples: Samples) -> bytes:
+    """The first video's truth, one-step predictions and free run, as a PNG."""
+    horizon = samples.one_step.shape[1]
+    steps = np.unique(np.rint(np.linspace(0, horizon - 1, _STRIP_FRAMES)).astype(int))
+    videos = {"truth": samples.truth, "one step": samples.one_step, "free run": samples.rollout}
+    sheet = _grid(
+        {label: [_tile(video[0, step]) for step in steps] for label, video in videos.items()},
+        [f"step {step + 1}" for step in steps],
+    )
+    buffer = io.BytesIO()
+    sheet.save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def animation(samples: Samples) -> bytes:
+    """A GIF with a column for each video. The border turns orange where prediction starts."""
+    given = samples.context.shape[1]
+    truth, predicted = (
+        np.concatenate([samples.context, future], axis=1)
+        for future in (samples.truth, samples.rollout)
+    )
+    sheets = []
+    for time in range(predicted.shape[1]):
+        border = _GIVEN if time < given else _PREDICTED
+        rows = {
+            "truth": [_tile(v[time], _GIVEN) if time < len(v) else _blank(v) for v in truth],
+            "prediction": [_tile(video[time], border) for video in predicted],
+        }
+        head = "context" if time < given else f"step {time - given + 1}"
+        sheet = _grid(rows, [head, *[""] * (len(truth) - 1)])
+        grey = truth.shape[-1] != 3
+        sheets.append(sheet.quantize(palette=_PALETTE, dither=Image.Dither.NONE) if grey else sheet)
+    buffer = io.BytesIO()
+    sheets[0].save(buffer, "GIF", save_all=True, append_images=sheets[1:], duration=70, loop=0)
+    return buffer.getvalue()
+
+
+def _blank(video: np.ndarray) -> Image.Image:
+    """Stands in for the truth once a user's video has ended."""
+    tile = _tile(np.full_like(video[0], 225))
+    ImageDraw.Draw(tile).text((6, 4), "video ended", "black", _FONT)
+    return tile

@@ -1,0 +1,114 @@
+"""A run's folder: its config, its lock and its log of metrics."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from bbjax.errors import UserError, require
+from bbjax.files import read_json, to_json, write_text
+from bbjax.settings import Settings
+
+FORMAT_VERSION = 1
+
+# These change neither the weights nor what "best" means, so a rerun may change them.
+_FREE_KEYS = {
+    *("name", "data.source", "data.cache_dir"),
+    *("train.steps", "train.log_every", "train.checkpoint_every", "train.tensorboard"),
+    *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """All that is needed to rebuild a model: the content of `config.json`."""
+
+    settings: Settings
+    frame_shape: tuple[int, ...]
+
+    def to_json(self) -> str:
+        header = {"format_version": FORMAT_VERSION, "frame_shape": self.frame_shape}
+        return to_json(header | dataclasses.asdict(self.settings)) + "\n"
+
+    @classmethod
+    def from_dict(cls, values: Any, source: Path) -> "Recipe":
+        try:
+            values = dict(values)
+            version, frame_shape = values.pop("format_version"), values.pop("frame_shape")
+            require(
+                version <= FORMAT_VERSION, f"{source} is from a newer bbjax; upgrade to read it"
+            )
+            return cls(Settings.from_dict(values), tuple(frame_shape))
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{source} is not a bbjax config ({error!r})") from error
+
+
+class Run:
+    """The files of one run. None of them names the folder, so it can be moved."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+        self.config = self.folder / "config.json"
+        self.checkpoints = self.folder / "checkpoints"
+        self.metrics = self.folder / "metrics.jsonl"
+        self.results = self.folder / "results.json"
+        self.samples = self.folder / "samples.npz"
+        self.report = self.folder / "report"
+
+    def recipe(self) -> Recipe:
+        require(self.config.is_file(), f"no run in {self.folder}: it has no config.json")
+        return Recipe.from_dict(read_json(self.config), self.config)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other writers out. The system frees the lock when a process dies."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"{self.folder} is in use by another bbjax process") from None
+        with held:
+            yield
+
+    def require_compatible(self, settings: Settings) -> None:
+        """Refuses to go on in a folder that holds some other run."""
+        require(not self.folder.is_file(), f"the workdir {self.folder} is a file")
+        if not self.config.exists():
+            owned = (self.checkpoints, self.metrics, self.results, self.samples, self.report)
+            taken = ", ".join(path.name for path in owned if path.exists())
+            require(not taken, f"{self.folder} already holds {taken}; choose another --workdir")
+            return
+        old, new = self.recipe().settings.flat(), settings.flat()
+        changes = [
+            f"{key} is {old[key]!r} there, not {new[key]!r}"
+            for key in old
+            if key in new and key not in _FREE_KEYS and old[key] != new[key]
+        ]
+        require(
+            not changes,
+            f"{self.folder} holds a different run ({'; '.join(changes)}); choose another --workdir",
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The logged metrics, less a last line that a crash cut short."""
+        text = self.metrics.read_text(encoding="utf-8") if self.metrics.exists() else ""
+        try:
+            return [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
+        except ValueError as error:
+            raise UserError(f"{self.metrics} is damaged: {error}") from error
+
+    def log(self, row: dict[str, Any]) -> None:
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(to_json(row, indent=None) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def rewind_log(self, step: int) -> None:
+        """Drops the rows after `step`, which a resumed run is about to log again."""
+        kept = (row for row in self.rows() if row["step"] <= step)
+        write_text(self.metrics, "".join(to_json(row, indent=None) + "\n" for row in kept))

@@ -1,0 +1,76 @@
+"""The training state and the one jitted update."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import optax
+
+from bbjax.models.base import Model, Variables
+from bbjax.models.registry import init_variables
+from bbjax.settings import Settings
+from bbjax.training.optimizers import make_optimizer
+from bbjax.training.regimes import lesson_for
+
+
+@flax.struct.dataclass
+class TrainState:
+    """All that a run needs in order to go on.
+
+    Attributes:
+        step: Updates made so far.
+        variables: What predictions use. With `train.average`, its `params` are the average.
+        raw_params: What the optimiser moves, if that is not `variables["params"]` itself.
+        optimizer: The optimiser's state.
+    """
+
+    step: jax.Array
+    variables: Variables
+    raw_params: Any
+    optimizer: Any
+
+
+def fresh_variables(model: Model, settings: Settings) -> Variables:
+    train = settings.train
+    return init_variables(model, jax.random.key(settings.seed), train.context, train.horizon)
+
+
+def initial_state(settings: Settings, variables: Variables) -> TrainState:
+    params = variables["params"]
+    raw_params = jax.tree.map(jnp.copy, params) if settings.train.average else None
+    return TrainState(
+        jnp.int32(0), variables, raw_params, make_optimizer(settings.train).init(params)
+    )
+
+
+def make_step(
+    model: Model, settings: Settings
+) -> Callable[[TrainState, Any], tuple[TrainState, jax.Array]]:
+    """Returns `(state, clips) -> (state, loss)`. The state that goes in is used up."""
+    train, optimizer = settings.train, make_optimizer(settings.train)
+
+    def update(state: TrainState, clips: jax.Array) -> tuple[TrainState, jax.Array]:
+        key = jax.random.fold_in(jax.random.key(settings.seed), state.step)
+        lesson = lesson_for(train, state.step, key)
+        statistics = [name for name in state.variables if name != "params"]
+
+        def loss_of(params: Any) -> Any:
+            variables = state.variables | {"params": params}
+            return model.apply(variables, clips, lesson, method="loss", mutable=statistics)
+
+        params = state.raw_params if train.average else state.variables["params"]
+        with jax.default_matmul_precision(settings.precision):
+            (loss, updated), gradient = jax.value_and_grad(loss_of, has_aux=True)(params)
+            changes, optimizer_state = optimizer.update(gradient, state.optimizer, params)
+        kept = params = optax.apply_updates(params, changes)
+        if train.average:
+            # Early on the average is short, or the initial weights would linger in it.
+            rate = jnp.maximum(1 - train.average, 9 / (10 + state.step))
+            kept = optax.incremental_update(params, state.variables["params"], rate)
+        variables = state.variables | dict(updated) | {"params": kept}
+        raw_params = params if train.average else None
+        return TrainState(state.step + 1, variables, raw_params, optimizer_state), loss
+
+    return jax.jit(update, donate_argnums=0)

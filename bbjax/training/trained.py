@@ -1,0 +1,115 @@
+"""Trained models: from a run's folder, an exported file, or the package."""
+
+import dataclasses
+import json
+import logging
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from bbjax.errors import UserError, require
+from bbjax.files import replacing, to_json
+from bbjax.models.base import Variables
+from bbjax.models.predictor import Predictor
+from bbjax.models.registry import build_model, count_parameters
+from bbjax.runs import Recipe, Run
+from bbjax.training.step import fresh_variables
+
+log = logging.getLogger(__name__)
+
+BUNDLED_DIR = Path(__file__).parents[1] / "weights"
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """Weights, the recipe that made them, and the record of their training."""
+
+    recipe: Recipe
+    variables: Variables
+    record: dict[str, Any]
+
+    @property
+    def parameters(self) -> int:
+        return count_parameters(self.variables)
+
+    def predictor(self) -> Predictor:
+        settings = self.recipe.settings
+        model = build_model(settings.model, self.recipe.frame_shape)
+        return Predictor(model, self.variables, settings.precision)
+
+    def export(self, path: Path) -> None:
+        """Writes one `.npz` of plain arrays and JSON, which `load` takes."""
+        require(path.suffix == ".npz", f"cannot write {path}: an exported model is a .npz")
+        arrays = traverse_util.flatten_dict(jax.device_get(self.variables), sep="/")
+        with replacing(path) as temporary:
+            np.savez(temporary, config=self.recipe.to_json(), record=to_json(self.record), **arrays)
+
+
+def load(source: str | Path) -> Predictor:
+    """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name."""
+    return open_trained(source).predictor()
+
+
+def open_trained(source: str | Path) -> Trained:
+    path = Path(source).expanduser()
+    bundled = {file.stem: file for file in BUNDLED_DIR.glob("*.npz")}
+    if isinstance(source, str) and source in bundled:
+        return _from_file(bundled[source])
+    require(
+        path.exists(),
+        f"no model {str(source)!r}: give a run folder, an exported .npz or {', '.join(bundled)}",
+    )
+    return _from_run(Run(path)) if path.is_dir() else _from_file(path)
+
+
+def _expected(recipe: Recipe) -> Variables:
+    model = build_model(recipe.settings.model, recipe.frame_shape)
+    shapes: Variables = jax.eval_shape(lambda: fresh_variables(model, recipe.settings))
+    return shapes
+
+
+def _from_run(run: Run) -> Trained:
+    from bbjax.training.checkpoints import restore_best  # Orbax is slow to import.
+
+    recipe = run.recipe()
+    variables, step = restore_best(run.checkpoints, _expected(recipe))
+    last = (run.rows() or [{}])[-1]
+    record = {
+        "best_step": step,
+        "steps": last.get("step", step),
+        **{key: last.get(key) for key in ("wall_seconds", "hardware", "devices")},
+    }
+    return Trained(recipe, variables, record)
+
+
+def _from_file(path: Path) -> Trained:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        config, record = (json.loads(str(arrays.pop(name))) for name in ("config", "record"))
+    except (ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is not a model exported by bbjax ({error!r})") from error
+    recipe = Recipe.from_dict(config, path)
+    expected = traverse_util.flatten_dict(_expected(recipe), sep="/")
+    require(
+        {k: v.shape for k, v in arrays.items()} == {k: v.shape for k, v in expected.items()},
+        f"the weights in {path} do not fit its config",
+    )
+    return Trained(recipe, traverse_util.unflatten_dict(arrays, sep="/"), record)
+
+
+def borrow_weights(variables: Variables, source: str) -> Variables:
+    """Replaces fresh variables by a trained model's, wherever name and shape agree."""
+    ours = traverse_util.flatten_dict(variables, sep="/")
+    theirs = traverse_util.flatten_dict(open_trained(source).variables, sep="/")
+    shared = {k: v for k, v in theirs.items() if k in ours and ours[k].shape == v.shape}
+    share = sum(v.size for v in shared.values()) / sum(v.size for v in ours.values())
+    require(share > 0.5, f"train.init_from: only {share:.0%} of this model is in {source}")
+    fresh = ", ".join(sorted(set(ours) - set(shared)))
+    log.info("Starting from %s%s.", source, f", but for {fresh}" if fresh else "")
+    borrowed: Variables = traverse_util.unflatten_dict(ours | jax.device_put(shared), sep="/")
+    return borrowed

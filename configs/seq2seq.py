@@ -1,0 +1,25 @@
+"""The paper's sequence-to-sequence ConvLSTM, its best model over twenty steps.
+
+    bbjax train --config=seq2seq          # 100 epochs: for a GPU
+    bbjax train --config=seq2seq:quick    # about 10 minutes on 2 cores
+
+Published: MSE 1.34 at one step and 27.13 over twenty. docs/paper.md has the measured scores.
+"""
+
+from ml_collections import ConfigDict
+
+import bbjax
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    # The paper's Table 4 says "forced", but its released decoder always feeds itself.
+    recipe = {"regime": "blind", "clip_start": "first"}
+    config = bbjax.base_config("encoder_decoder", variant, train=recipe)
+    if variant == "smoke":
+        config.model.update(channels=(4, 1), kernels=(3, 3))
+    if variant == "quick":
+        config.model.update(channels=(48, 48), kernels=(3, 3), patch=6, readout=True)
+        config.train.update(steps=2400, batch_size=4, context=6, horizon=14, level_steps=170)
+        config.train.update(optimizer="muon", learning_rate=0.006, clip_norm=1.0)
+        config.train.update(decay_fraction=0.6, checkpoint_every=400, augment=True)
+    return config
