@@ -1,0 +1,25 @@
+"""The paper's stacked ConvLSTM, its best model at one step.
+
+    bbjax train --config=convlstm          # 100 epochs: for a GPU
+    bbjax train --config=convlstm:quick    # the same model on short clips; 10 minutes on 2 cores
+
+Published: MSE 0.58 at one step and 95.67 over twenty. docs/paper.md has the measured scores.
+"""
+
+from ml_collections import ConfigDict
+
+import bbjax
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    recipe = {"context": 10, "horizon": 30, "select": "one_step"}
+    config = bbjax.base_config("stacked", variant, train=recipe)
+    if variant == "smoke":
+        config.model.update(channels=(4, 1), kernels=(3, 3))
+        config.train.update(context=4, horizon=6)
+    if variant == "quick":
+        config.train.update(steps=1000, batch_size=2, context=4, horizon=7, level_steps=140)
+        config.train.update(learning_rate=0.003, decay_fraction=0.4, checkpoint_every=500)
+        config.train.validation_videos = 8
+        config.eval.update(videos=48, long_videos=4)
+    return config
