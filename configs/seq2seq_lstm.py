@@ -1,7 +1,7 @@
 """An encoder and a decoder of dense cells, which the paper lacked the memory to try.
 
-    bbjax train --config=seq2seq_lstm          # 268 million parameters: for a GPU
-    bbjax train --config=seq2seq_lstm:quick    # narrow, with a read-out; 10 minutes on 2 cores
+bbjax train --config=seq2seq_lstm          # 268 million parameters: for a GPU
+bbjax train --config=seq2seq_lstm:quick    # narrow, with a read-out; 10 minutes on 2 cores
 """
 
 from ml_collections import ConfigDict

@@ -25,7 +25,7 @@ def get_config(variant: str = "") -> ConfigDict:
     }
     config = bbjax.base_config("steady", variant, train=recipe)
     if variant == "smoke":
-        config.model.update(width=8, coarse_width=8, coarse_blocks=1, head=8)
+        config.model.update(width=16, coarse_width=16, coarse_blocks=1, head=16)
         config.train.warmup_steps = 2
     if variant == "quick":
         config.train.update(steps=12_000, checkpoint_every=2000, validation_videos=96)

@@ -1,5 +1,6 @@
 """The one loop that feeds a model its own predictions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,11 @@ import jax.numpy as jnp
 
 from bbjax.models.base import Carry
 
+Cell = Callable[[Any, jax.Array], tuple[Any, jax.Array]]
+
 
 def rollout(
-    cell: nn.Module,
+    cell: Cell,
     carry: tuple[Carry, jax.Array],
     steps: int,
     truth: jax.Array | None = None,
@@ -21,7 +24,7 @@ def rollout(
     """Runs `cell: (state, frame) -> (state, output)` for some steps.
 
     Args:
-        cell: A bound module.
+        cell: A function, or a bound module.
         carry: The cell's state, and the last prediction `[N, ...]`.
         steps: How many frames to predict.
         truth: True inputs `[N, steps, ...]`. Without them the cell runs free.
@@ -31,17 +34,19 @@ def rollout(
     Returns:
         The carry from which to go on, and the outputs `[N, steps, ...]`.
     """
-    if cell.is_initializing():
-        cell(*carry)  # Variables cannot be created inside `lax.scan`.
-    pure_cell, variables = cell.unbind()
+    pure_cell: Any = cell
+    if isinstance(cell, nn.Module):
+        if cell.is_initializing():
+            cell(*carry)  # Variables cannot be created inside `lax.scan`.
+        module, variables = cell.unbind()
+        pure_cell = functools.partial(module.apply, variables)
 
     def step(carry: tuple[Carry, jax.Array], given: Any) -> tuple[Any, jax.Array]:
         state, frame = carry
         if given is not None:
             true_frame, own = given
             frame = jnp.where(own, frame, true_frame)
-        result: Any = pure_cell.apply(variables, state, frame)
-        state, output = result
+        state, output = pure_cell(state, frame)
         return (state, feed_back(output)), output
 
     given = None if truth is None else (truth.swapaxes(0, 1), own_input)

@@ -1,5 +1,6 @@
 """`steady`: a small U-Net over the last few frames. docs/steady.md says why it holds."""
 
+import itertools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -10,11 +11,11 @@ from jax.scipy.special import entr
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
-from bbjax.models.convolution import Conv
 from bbjax.models.patches import fold, unfold
-from bbjax.models.rollout import rollout
+from bbjax.models.rollout import Cell, rollout
+from bbjax.models.symmetry import colours, folded
+from bbjax.models.unet import UNet
 
-_SMALL = nn.initializers.variance_scaling(0.1, "fan_in", "normal")
 _FRAME = (-3, -2, -1)
 _MOTION_MEMORY = 20  # Frames; long enough to average over single bounces.
 _LOSS_FLOOR = 2e-5  # Keeps the slope of a root finite on a perfect frame.
@@ -34,73 +35,23 @@ class Window(NamedTuple):
     recent_motion: jax.Array | None = None
 
 
-def _normalised(x: jax.Array) -> jax.Array:
-    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-6)
-
-
-def _gated(x: jax.Array) -> jax.Array:
-    gate, value = jnp.split(x, 2, axis=-1)
-    return nn.silu(gate) * value
-
-
-class Block(nn.Module):
-    """A residual, gated 3 x 3 convolution."""
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        width = x.shape[-1]
-        mixed = _gated(Conv(width, 3, name="mix")(_normalised(x)))
-        return x + nn.Dense(width, kernel_init=_SMALL, name="out")(mixed)
-
-
-class Cell(nn.Module):
-    """Takes the newest frame, in patches, and gives the next one's logits."""
-
-    width: int
-    coarse_width: int
-    coarse_blocks: int
-    head: int
-    governor: float
-
-    @nn.compact
-    def __call__(self, window: Window, frame: jax.Array) -> tuple[Window, jax.Array]:
-        frames = (*window.earlier, frame)
-        changes = [new - old for old, new in zip(frames, frames[1:], strict=False)]
-        _, usual, recent = window
-        if usual is not None and recent is not None:
-            # Regression loses a little speed at every uncertain event. Showing the network
-            # slightly larger changes while motion is below the context's gives it back.
-            recent += (jnp.square(changes[-1]).mean(_FRAME, keepdims=True) - recent) / _MOTION_MEMORY
-            gain = 1 + self.governor * (usual - recent) / (usual + recent + 1e-12)
-            changes = [gain * change for change in changes]
-        return Window(frames[1:], usual, recent), self._network(frame, changes)
-
-    @nn.nowrap
-    def _network(self, frame: jax.Array, changes: list[jax.Array]) -> jax.Array:
-        x = nn.Dense(self.width, name="stem")(2 * jnp.concatenate([frame, *changes], -1))
-        x = Block(name="fine_in")(x)
-        if self.coarse_blocks:
-            coarse = nn.Dense(self.coarse_width, name="down")(fold(x, 2))
-            for index in range(self.coarse_blocks):
-                coarse = Block(name=f"coarse_{index}")(coarse)
-            coarse = nn.Dense(4 * self.width, kernel_init=_SMALL, name="up")(coarse)
-            x += unfold(coarse, 2, x.shape[1:])
-        x = Block(name="fine_out")(x)
-        detail = nn.Dense(2 * self.head, name="head")(jnp.concatenate([_normalised(x), frame], -1))
-        features = jnp.concatenate([_gated(detail), x], -1)
-        return 2 * nn.Dense(frame.shape[-1], kernel_init=_SMALL, name="logits")(features) + 7 * frame - 4
+def _motion(change: jax.Array) -> jax.Array:
+    return jnp.square(change).mean(_FRAME, keepdims=True)
 
 
 class Steady(Model):
-    """Predicts each frame from the last few. It has no memory beyond them but the amount of motion.
+    """Predicts each frame from the last few. Beyond them it remembers only the amount of motion.
 
     Attributes:
         window: How many frames it sees.
         patch: The side of the squares of pixels that are folded into channels.
-        width: Channels at the resolution of patches; even.
-        coarse_width: Channels at half that resolution; even.
+        width: Channels at the resolution of patches.
+        fine_blocks: Blocks at that resolution, on each side of the coarse ones.
+        coarse_width: Channels at half that resolution.
         coarse_blocks: Blocks at half that resolution.
         head: Hidden units of the last layer, which also sees the newest frame.
+        symmetric: Treat every direction alike, so that one clip teaches as much as its eight
+            mirror images. Turn it off for videos with an up and a down.
         loss_power: Each frame's loss is raised to this. Below 1, frames that no one could
             predict stop drowning out the rest.
         noise: The largest deviation of the noise added to the context in training.
@@ -111,26 +62,24 @@ class Steady(Model):
     window: int = 3
     patch: int = 6
     width: int = 32
+    fine_blocks: int = 1
     coarse_width: int = 64
     coarse_blocks: int = 4
     head: int = 48
+    symmetric: bool = True
     loss_power: float = 0.5
     noise: float = 0.01
     governor: float = 0.2
 
     def __post_init__(self) -> None:
-        widths = (self.width, self.coarse_width)
         require(self.window >= 2, "model.window must be at least 2")
-        require(min(self.patch, self.head) >= 1, "model.patch and model.head must be positive")
-        require(
-            all(width > 0 and width % 2 == 0 for width in widths),
-            "model.width and model.coarse_width must be even and positive",
-        )
+        require(self.patch >= 1, "model.patch must be positive")
         require(self.loss_power > 0, "model.loss_power must be positive")
-        require(
-            min(self.coarse_blocks, self.noise, self.governor) >= 0,
-            "model.coarse_blocks, model.noise and model.governor must not be negative",
-        )
+        for name in ("width", "coarse_width", "head"):
+            width = getattr(self, name)
+            require(width > 0 and width % 16 == 0, f"model.{name} must be a multiple of 16")
+        for name in ("fine_blocks", "coarse_blocks", "noise", "governor"):
+            require(getattr(self, name) >= 0, f"model.{name} must not be negative")
         super().__post_init__()
 
     @property
@@ -138,7 +87,8 @@ class Steady(Model):
         return self.window
 
     def setup(self) -> None:
-        self.cell = Cell(self.width, self.coarse_width, self.coarse_blocks, self.head, self.governor)
+        sizes = (self.width, self.fine_blocks, self.coarse_width, self.coarse_blocks, self.head)
+        self.unet = UNet(*sizes, self.symmetric)
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         x, last = fold(clips, self.patch), lesson.context - 1
@@ -146,24 +96,42 @@ class Steady(Model):
         inputs = jnp.concatenate([seen[:, -1:], x[:, last + 1 : -1]], axis=1)
         carry = Window(jnp.unstack(seen[:, :-1], axis=1)), seen[:, -1]
         _, logits = rollout(
-            self.cell, carry, inputs.shape[1], inputs, lesson.own_input[last:], nn.sigmoid
+            self._cell(), carry, inputs.shape[1], inputs, lesson.own_input[last:], nn.sigmoid
         )
         # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.
-        truth = x[:, last + 1 :]
+        truth = x[:, last + 1 :].clip(0, 1)
         excess = optax.sigmoid_binary_cross_entropy(logits, truth) - entr(truth) - entr(1 - truth)
         by_frame = (900 * (nn.relu(excess.mean(_FRAME)) + _LOSS_FLOOR)) ** self.loss_power
         return jnp.average(by_frame.mean(0), weights=lesson.weight[last:])
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
         x = fold(context, self.patch)
-        motion = jnp.square(jnp.diff(x, axis=1)).mean(_FRAME, keepdims=True).mean(1)
+        motion = _motion(jnp.diff(x, axis=1)).mean(1)
         return Window(jnp.unstack(x[:, -self.window : -1], axis=1), motion, motion), x[:, -1]
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
-        carry, logits = rollout(self.cell, carry, steps, feed_back=nn.sigmoid)
+        carry, logits = rollout(self._cell(), carry, steps, feed_back=nn.sigmoid)
         return carry, unfold(nn.sigmoid(logits), self.patch, self.frame_shape)
 
+    def _cell(self) -> Cell:
+        network = self.unet(folded(colours(self.frame_shape[-1]), self.patch), self.window)
+
+        def cell(window: Window, frame: jax.Array) -> tuple[Window, jax.Array]:
+            earlier, usual, recent = window
+            changes = [new - old for old, new in itertools.pairwise((*earlier, frame))]
+            if usual is not None and recent is not None:
+                # Regression loses a little speed at every uncertain event. Showing the network
+                # slightly larger changes while motion is below the context's gives it back.
+                recent += (_motion(changes[-1]) - recent) / _MOTION_MEMORY
+                gain = 1 + self.governor * (usual - recent) / (usual + recent + 1e-12)
+                changes = [gain * change for change in changes]
+            return Window((*earlier[1:], frame), usual, recent), network([frame, *changes])
+
+        return cell
+
     def _noisy(self, frames: jax.Array, key: jax.Array) -> jax.Array:
+        if not self.noise:
+            return frames
         level_key, noise_key = jax.random.split(key)
         level = self.noise * jax.random.uniform(level_key, (len(frames), 1, 1, 1, 1))
         # Random bytes cost a fraction of normal numbers; 74 is their standard deviation.

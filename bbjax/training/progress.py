@@ -68,9 +68,8 @@ class Progress(contextlib.ExitStack):
         summary = f"loss {values['loss']:.4g}, {speed:,.0f} frames/s"
         self._bar.set_postfix_str(summary, refresh=False)
         if "one_step_mse" in values:
-            summary += "; validation MSE {one_step_mse:.3g} at one step, {rollout_mse:.3g} rolled out".format(
-                **values
-            )
+            summary += f"; validation MSE {values['one_step_mse']:.3g} at one step"
+            summary += f", {values['rollout_mse']:.3g} rolled out"
         if self._bar.disable or "one_step_mse" in values:
             left = duration(seconds_per_step * (self._train.steps - step))
             log.info("Step %d/%d: %s; %s left.", step, self._train.steps, summary, left)
