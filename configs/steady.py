@@ -1,4 +1,10 @@
-"""steady."""
+"""`steady`, learning one frame at a time: the first of the shipped weights' two stages.
+
+    bbjax train --config=steady          # under an hour of one core; then steady_unrolled
+    bbjax train --config=steady:quick    # about 10 minutes on 2 cores
+
+docs/steady.md has the scores, and what each setting is worth.
+"""
 
 from ml_collections import ConfigDict
 
@@ -7,26 +13,27 @@ import bbjax
 
 def get_config(variant: str = "") -> ConfigDict:
     recipe = {
-        "steps": 100_000,
+        "steps": 48_000,
         "batch_size": 32,
         "context": 3,
         "horizon": 1,
-        "augment": True,
         "optimizer": "muon",
-        "learning_rate": 0.006,
+        "learning_rate": 0.004,
         "warmup_steps": 50,
-        "decay_fraction": 0.7,
-        "weight_decay": 0.01,
+        "decay_fraction": 0.8,
+        "weight_decay": 0.02,
         "clip_norm": 1.0,
         "average": 0.99,
         "validation_videos": 400,
         "log_every": 250,
-        "checkpoint_every": 5000,
+        "checkpoint_every": 4000,
     }
     config = bbjax.base_config("steady", variant, train=recipe)
+    config.model.coarse_blocks = 6
     if variant == "smoke":
         config.model.update(width=16, coarse_width=16, coarse_blocks=1, head=16)
         config.train.warmup_steps = 2
     if variant == "quick":
-        config.train.update(steps=12_000, checkpoint_every=2000, validation_videos=96)
+        config.model.coarse_blocks = 4
+        config.train.update(steps=10_000, checkpoint_every=2000, validation_videos=96)
     return config

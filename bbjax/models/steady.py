@@ -61,11 +61,11 @@ class Steady(Model):
 
     window: int = 3
     patch: int = 6
-    width: int = 32
+    width: int = 48
     fine_blocks: int = 1
-    coarse_width: int = 64
+    coarse_width: int = 96
     coarse_blocks: int = 4
-    head: int = 48
+    head: int = 64
     symmetric: bool = True
     loss_power: float = 0.5
     noise: float = 0.01
