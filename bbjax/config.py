@@ -28,7 +28,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
         "train": {
             "steps": 12,
             "batch_size": 2,
-            "level_steps": 3,
+            "level_steps": 1,
             "validation_videos": 4,
             "log_every": 2,
             "checkpoint_every": 6,

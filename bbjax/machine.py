@@ -31,6 +31,6 @@ def versions() -> dict[str, str]:
 def configure_libraries() -> None:
     """Keeps compiled programs between commands, and Orbax's and TFDS's chatter off the terminal."""
     absl_logging.set_verbosity(absl_logging.FATAL)
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "bbjax" / "compiled"))

@@ -66,7 +66,7 @@ def _parser() -> _Parser:
     flag = command(
         "predict",
         "Continue videos.",
-        "--model=steady --input=clip.npy --horizon=200 --output=future.gif",
+        "--model=steady --input=a.npy --horizon=200 --output=next.gif",
     )
     flag("--model", required=True, help=_MODEL_HELP)
     flag("--input", required=True, help="an array file, a movie, or a folder")
@@ -145,6 +145,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        log.handlers, log.propagate = [], True
     return 0
 
 

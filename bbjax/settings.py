@@ -170,7 +170,7 @@ class Settings:
 
     def flat(self) -> dict[str, Any]:
         """Every value under its dotted key."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in dataclasses.asdict(self).items():
             inner = value.items() if isinstance(value, dict) else [("", value)]
             flat |= {f"{name}.{key}".rstrip("."): leaf for key, leaf in inner}

@@ -29,11 +29,9 @@ def get_config(variant: str = "") -> ConfigDict:
         "checkpoint_every": 4000,
     }
     config = bbjax.base_config("steady", variant, train=recipe)
-    config.model.coarse_blocks = 6
     if variant == "smoke":
         config.model.update(width=16, coarse_width=16, coarse_blocks=1, head=16)
         config.train.warmup_steps = 2
     if variant == "quick":
-        config.model.coarse_blocks = 4
         config.train.update(steps=10_000, checkpoint_every=2000, validation_videos=96)
     return config

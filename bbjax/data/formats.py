@@ -5,6 +5,7 @@ Nothing here unpickles, and sizes are checked from headers before anything is al
 
 import logging
 import math
+import os
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -152,6 +153,8 @@ class Opener:
     def _movie(self, path: Path) -> list[Stored]:
         import imageio_ffmpeg
 
+        # Otherwise it forks, which is not safe beside JAX's threads.
+        os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
         stream = imageio_ffmpeg.read_frames(str(path.absolute()), input_params=["-xerror"])
         meta = next(stream)
         width, height = meta["size"]

@@ -1,5 +1,6 @@
 """The one reader of users' videos: `data.path`, `predict --input` and `score`."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -58,6 +59,8 @@ def read_videos(
             raise UserError(f"{file}: {error}") from None
         _require_alike(file, videos[0], (items or videos)[0])
         items += videos
+    if {_frame_size(video)[2] for video in items} == {1, 3}:
+        items = [dataclasses.replace(v, as_colour=_frame_size(v)[2] == 1) for v in items]
     result = _interpret(path, items, value_range, flag, keep_colour)
     log.info("Read %s", _describe(path, found[0][1].key, result))
     return result
@@ -82,7 +85,7 @@ def _find(path: Path, opener: formats.Opener) -> Iterator[tuple[Path, formats.St
 def _frame_size(video: Video) -> tuple[int, ...]:
     sizes = dict(zip(video.layout, video.array.shape, strict=True))
     side = math.isqrt(sizes.get("F", 0))
-    return sizes.get("H", side), sizes.get("W", side), sizes.get("C", 1)
+    return sizes.get("H", side), sizes.get("W", side), 3 if video.as_colour else sizes.get("C", 1)
 
 
 def _require_alike(file: Path, video: Video, first: Video) -> None:
@@ -90,8 +93,9 @@ def _require_alike(file: Path, video: Video, first: Video) -> None:
     formats.require_frame_size(file, *size[:2])
     require(size[2] <= 64, f"{file} has {size[2]} channels; the limit is 64")
     kinds = ["floats" if v.array.dtype.kind == "f" else v.array.dtype.name for v in (video, first)]
+    channels_mix = size[2] == first_size[2] or {size[2], first_size[2]} == {1, 3}
     require(
-        (size, kinds[0]) == (first_size, kinds[1]),
+        channels_mix and (size[:2], kinds[0]) == (first_size[:2], kinds[1]),
         f"{file} has frames of {size} {kinds[0]}, but the first video has {first_size} {kinds[1]}",
     )
 

@@ -18,6 +18,7 @@ class Video:
         length: How many frames the span has.
         index: The video's place on the N axis.
         start: The span's first frame.
+        as_colour: Repeat its one channel three times, to match videos that are stored in colour.
     """
 
     array: Any
@@ -25,6 +26,7 @@ class Video:
     length: int
     index: int = 0
     start: int = 0
+    as_colour: bool = False
 
     def span(self, start: int, length: int) -> "Video":
         return dataclasses.replace(self, start=self.start + start, length=length)
@@ -37,8 +39,9 @@ class Video:
         values = values.transpose([axes.index(axis) for axis in "TFHWC" if axis in axes])
         if "F" in axes:
             side = math.isqrt(values.shape[1])
-            return values.reshape(len(values), side, side, -1)
-        return values if "C" in axes else values[..., None]
+            values = values.reshape(len(values), side, side, -1)
+        values = values.reshape(*values.shape[:3], -1)
+        return values.repeat(3, axis=-1) if self.as_colour else values
 
 
 def videos_in(array: Any, layout: str) -> list[Video]:

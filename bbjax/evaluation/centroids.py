@@ -77,7 +77,7 @@ def centroid_distance(predicted: Blobs, truth: Blobs, size: tuple[int, ...]) -> 
     """Each predicted blob's distance to the nearest true one, plus a diagonal for each miscount."""
     nearest = np.fmin.reduce(distances(predicted.centroids, truth.centroids), axis=-1)
     miscount = np.abs(predicted.count - truth.count)
-    return np.asarray(np.nansum(nearest, axis=-1) + miscount * np.hypot(*size[:2]))
+    return np.asarray(np.nansum(nearest, axis=-1) + miscount * np.hypot(size[0], size[1]))
 
 
 def shows_balls(frames: np.ndarray) -> bool:

@@ -29,7 +29,7 @@ def long_run(
     """Runs on from `context`, the start of `videos`, and returns each measure by stretch."""
     ends = stretch_ends(settings.eval.long_steps)
     found: dict[int, list[Scores]] = {end: [] for end in ends}
-    recent = np.empty(0)
+    recent = context[:, :0]
     pieces = predictor.stream(context, ends[-1], settings.seed)
     total = len(context) * ends[-1]
     with tqdm(desc="long run", total=total, unit="frame", leave=False, disable=None) as bar:

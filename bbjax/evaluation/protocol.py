@@ -23,7 +23,7 @@ Forecast = Callable[[np.ndarray, int], np.ndarray]
 
 STUCK_ON_BLACK = (
     "The model is stuck on black frames. If that lasts, try another seed, a smaller "
-    "train.batch_size or train.learning_rate, or model.readout=True."
+    "train.batch_size or train.learning_rate or, for an LSTM, model.readout=True."
 )
 _GROUP = 16
 _MEAN_FRAME_VIDEOS = 256
@@ -97,7 +97,8 @@ def evaluate(predictor: Predictor, settings: Settings) -> dict[str, Any]:
     if scoring.long_videos and scoring.long_steps:
         chosen = videos.head(scoring.long_videos)
         context = shown_context(chosen, settings)
-        results["long_run"] = long_run(predictor, context, chosen, settings, balls and balls.count)
+        count = balls.count if balls else None
+        results["long_run"] = long_run(predictor, context, chosen, settings, count)
     return results | {
         "stuck_on_black": _is_black(*np.sum(light, axis=0).tolist()),
         "protocol": _description(videos, settings, balls),

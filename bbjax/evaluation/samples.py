@@ -2,10 +2,11 @@
 
 import dataclasses
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bbjax.data.simulation import SPLITS
 from bbjax.data.splits import load_split
 from bbjax.data.videos import to_bytes
 from bbjax.evaluation.protocol import shown_context
@@ -39,7 +40,7 @@ def save_samples(path: Path, predictor: Predictor, settings: Settings) -> None:
     steps = max(ANIMATION_STEPS, horizon)
     if not settings.data.path:  # The same test videos, run on for longer.
         frames = max(settings.data.frames, context + steps)
-        few = dict.fromkeys(("train_videos", "validation_videos", "test_videos"), _VIDEOS)
+        few: dict[str, Any] = {f"{split}_videos": _VIDEOS for split in SPLITS}
         data = dataclasses.replace(settings.data, source="simulate", frames=frames, **few)
         settings = dataclasses.replace(settings, data=data)
     videos = load_split(settings, settings.eval.split, _VIDEOS)

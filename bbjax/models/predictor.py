@@ -22,7 +22,7 @@ def _read(model: Model, variables: Variables, context: jax.Array, key: jax.Array
 
 def _advance(model: Model, steps: int, variables: Variables, carry: Carry) -> Any:
     carry, frames = model.apply(variables, carry, steps, method="advance")
-    return carry, frames.clip(0, 1)  # type: ignore[attr-defined]
+    return carry, frames.clip(0, 1)  # type: ignore[union-attr]
 
 
 _jitted_read = jax.jit(_read, static_argnums=0)

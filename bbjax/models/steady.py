@@ -64,7 +64,7 @@ class Steady(Model):
     width: int = 48
     fine_blocks: int = 1
     coarse_width: int = 96
-    coarse_blocks: int = 4
+    coarse_blocks: int = 6
     head: int = 64
     symmetric: bool = True
     loss_power: float = 0.5

@@ -88,7 +88,7 @@ def _from_run(run: Run) -> Trained:
 
 def _from_file(path: Path) -> Trained:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
         config, record = (json.loads(str(arrays.pop(name))) for name in ("config", "record"))
     except (ValueError, KeyError, zipfile.BadZipFile) as error:
@@ -111,5 +111,7 @@ def borrow_weights(variables: Variables, source: str) -> Variables:
     require(share > 0.5, f"train.init_from: only {share:.0%} of this model is in {source}")
     fresh = ", ".join(sorted(set(ours) - set(shared)))
     log.info("Starting from %s%s.", source, f", but for {fresh}" if fresh else "")
+    if unused := ", ".join(sorted(set(theirs) - set(ours))):
+        log.warning("This model has no place for %s.", unused)
     borrowed: Variables = traverse_util.unflatten_dict(ours | jax.device_put(shared), sep="/")
     return borrowed

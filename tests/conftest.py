@@ -1,0 +1,66 @@
+import json
+import os
+
+import jax
+import pytest
+
+import bbjax
+from bbjax.main import main
+from tests.helpers import FIXTURES, TINY
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keeps datasets and compiled programs out of the home folder, and shares them among tests."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    os.environ.update(TFDS_DATA_DIR=str(root / "tfds"), XDG_CACHE_HOME=str(root / "cache"))
+
+
+@pytest.fixture(scope="session")
+def authors_values():
+    """What the authors' generator, and their detector's steps in OpenCV, give for six states."""
+    return json.loads((FIXTURES / "authors_values.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def balls():
+    return bbjax.simulate(num_videos=8, num_frames=40, seed=0)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in an empty folder, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        returned = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert returned == status, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def refusal(cli):
+    """Runs a command that has to fail, and returns its one line of error."""
+
+    def run(*arguments):
+        lines = cli(*arguments, status=1).err.splitlines()
+        assert [line for line in lines if line.startswith("error: ")] == lines[-1:]
+        return lines[-1]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("tiny") / "run"
+    assert main([*TINY, f"--workdir={folder}"]) == 0
+    return folder

@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from bbjax.config import load_settings
+from bbjax.models.registry import build_model
+from bbjax.training.step import fresh_variables
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+BBJAX = [sys.executable, "-m", "bbjax.main"]
+CONFIGS = ("lstm", "convlstm", "seq2seq", "multi_decoder", "seq2seq_lstm", "bottleneck", "steady")
+
+
+def flags(**sections):
+    """`train={"steps": 3}` as `--config.train.steps=3`."""
+    return [f"--config.{s}.{k}={v}" for s, values in sections.items() for k, v in values.items()]
+
+
+# A run of a second or two that still uses every kind of state: randomness, momentum, an average.
+TINY = [
+    "--config=convlstm:smoke",
+    *flags(
+        model={"channels": "2,1"},
+        data={"source": "simulate", "size": 16, "frames": 12},
+        train={"regime": "curriculum", "placement": "random", "average": 0.9, "augment": True},
+        eval={"context": 4, "horizon": 4, "long_videos": 0},
+    ),
+]
+
+
+def in_new_process(*arguments, **options):
+    command = [*BBJAX, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def untrained(config, frame_shape, overrides=None):
+    settings = load_settings(config, overrides)
+    model = build_model(settings.model, frame_shape)
+    return model, jax.jit(lambda: fresh_variables(model, settings))(), settings
+
+
+def rows(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def assert_same_arrays(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def drifting(count, frames, height, width, channels, seed=0):
+    """uint8 videos of waves that move slowly, and reach both 0 and 255."""
+    rng = np.random.default_rng(seed)
+    t, y, x = (axis[None, ..., None] for axis in np.indices((frames, height, width)))
+    phase, tilt = rng.uniform(0, 6, (2, count, 1, 1, 1, channels))
+    waves = np.sin(phase + 0.15 * t + (3 + tilt) * y / height + (9 - tilt) * x / width)
+    return np.rint(255 * np.clip(0.5 + 0.6 * waves, 0, 1)).astype(np.uint8)

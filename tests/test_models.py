@@ -1,0 +1,106 @@
+"""The contract that every model keeps, and what is particular to some."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from bbjax.config import load_settings
+from bbjax.errors import UserError
+from bbjax.models import predictor
+from bbjax.models.predictor import Predictor
+from bbjax.models.registry import build_model, count_parameters
+from bbjax.training.regimes import lesson_for
+from bbjax.training.step import fresh_variables
+from tests.helpers import CONFIGS, drifting, untrained
+
+KEY = jax.random.key(0)
+DENSE = 4 * (2048 * (3600 + 2049) + 1024 * (2048 + 1025) + 1024 * 2049 + 3600 * (1024 + 3601))
+
+
+def parameters(config):
+    settings = load_settings(config)
+    model = build_model(settings.model, (60, 60, 1))
+    return count_parameters(jax.eval_shape(lambda: fresh_variables(model, settings)))
+
+
+def test_parameter_counts_are_the_papers():
+    assert parameters("convlstm") == 49_280
+    assert parameters("seq2seq") == 98_560
+    assert parameters("lstm") == DENSE == pytest.approx(133.9e6, abs=0.05e6)
+    assert parameters("seq2seq_lstm") == 2 * DENSE
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_full_and_quick_configs_build(name):
+    assert parameters(name) > 0 and parameters(f"{name}:quick") > 0
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_any_frame_shape_in_any_chunks(name, monkeypatch):
+    model, variables, _ = untrained(f"{name}:smoke", (13, 17, 3))
+    trained, context = Predictor(model, variables), drifting(3, 4, 13, 17, 3) / 255
+    whole = trained.predict(context, 5)
+    assert whole.shape == (3, 5, 13, 17, 3) and 0 <= whole.min() < whole.max() <= 1
+    monkeypatch.setattr(predictor, "_CHUNK_FRAMES", 2)
+    np.testing.assert_allclose(trained.predict(context, 5), whole, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["convlstm", "seq2seq"])
+def test_the_blind_loss_is_the_error_of_a_prediction_that_saw_no_future(name):
+    model, variables, settings = untrained(f"{name}:smoke", (8, 8, 1), {"train.regime": "blind"})
+    train = settings.train
+    clips = drifting(2, train.clip_frames, 8, 8, 1) / np.float32(255)
+    lesson = lesson_for(train, jnp.int32(0), KEY)
+    lesson = lesson.replace(weight=lesson.weight.at[: train.context - 1].set(0))
+    future = Predictor(model, variables).predict(clips[:, : train.context], train.horizon)
+    expected = np.square(2 * (future - clips[:, train.context :])).mean()
+    assert model.apply(variables, clips, lesson, method="loss") == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["convlstm", "multi_decoder", "steady"])
+def test_no_frame_reaches_an_earlier_prediction(name):
+    overrides = {"train.regime": "forced", "train.context": "4", "train.horizon": "3"}
+    model, variables, settings = untrained(f"{name}:smoke", (12, 12, 1), overrides)
+    lesson = lesson_for(settings.train, jnp.int32(0), KEY).replace(weight=jnp.eye(6)[4])
+    loss = jax.jit(lambda clips: model.apply(variables, clips, lesson, method="loss"))
+    clips = drifting(1, 7, 12, 12, 1) / np.float32(255)
+
+    def with_inverted(frame):
+        return loss(jnp.array(clips).at[:, frame].set(1 - clips[:, frame]))
+
+    assert with_inverted(6) == loss(clips) != with_inverted(4)
+
+
+def test_the_bottleneck_cannot_be_bright_on_its_first_frame():
+    model, variables, _ = untrained("bottleneck:smoke", (8, 8, 1))
+    saturated = jax.tree.map(lambda array: jnp.full_like(array, 50), variables)
+    future = Predictor(model, saturated).predict(np.ones((1, 3, 8, 8, 1)), 2)
+    np.testing.assert_allclose(future[0, :, 4, 4, 0], (np.tanh([1, 2]) + 1) / 2, atol=1e-5)
+
+
+def test_steady_treats_every_direction_alike_unless_told_not_to():
+    context = drifting(1, 5, 24, 24, 3) / 255
+    turns = [lambda v: v[:, :, ::-1], lambda v: v[:, :, :, ::-1], lambda v: v.swapaxes(2, 3)]
+    for symmetric in (True, False):
+        overrides = {"model.symmetric": str(symmetric)}
+        model, variables, _ = untrained("steady:smoke", (24, 24, 3), overrides)
+        rng = np.random.default_rng(0)
+        variables = jax.tree.map(lambda a, rng=rng: a + rng.normal(0, 0.03, a.shape), variables)
+        predict = Predictor(model, variables).predict
+        for turn in turns:
+            gap = np.abs(predict(turn(context), 2) - turn(predict(context, 2))).max()
+            assert (gap < 1e-4) == symmetric
+
+
+def test_a_wrong_context_is_refused_with_the_reason():
+    trained = Predictor(*untrained("steady:smoke", (12, 12, 1))[:2])
+    for context, reason in [
+        (np.zeros((1, 5, 16, 20, 3)), "12 x 12 x 1, not 16 x 20 x 3"),
+        (np.zeros((1, 1, 12, 12, 1)), "or more frames, not 1"),
+        (np.zeros((5, 12, 12)), r"\[N, T, H, W, C\]"),
+        (np.full((1, 5, 12, 12, 1), 255), r"in \[0, 1\]"),
+        (np.full((1, 5, 12, 12, 1), np.nan), r"in \[0, 1\]"),
+    ]:
+        with pytest.raises(UserError, match=reason):
+            trained.predict(context)

@@ -1,0 +1,87 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import bbjax
+from bbjax.data import tfds_builder
+from bbjax.data.physics import pair_distances, trajectory
+from bbjax.data.rendering import render
+from bbjax.data.splits import load_clips
+from bbjax.errors import UserError
+from bbjax.settings import DataSettings
+from tests.helpers import assert_same_arrays, flags
+
+
+def test_paths_and_frames_match_the_authors_generator(authors_values):
+    for case in authors_values:
+        start = (np.array([case[name]]) for name in ("positions_0", "velocities_0"))
+        positions, _ = trajectory(*start, 40, 1.2)
+        np.testing.assert_allclose(positions[0, 39], case["positions_39"], atol=1e-8)
+        frame = render(positions[0, 0], 1.2, 60).astype(float)
+        assert frame.sum() == pytest.approx(case["frame_0_sum"], abs=1e-3)
+        assert np.square(frame).sum() == pytest.approx(case["frame_0_sum_of_squares"], abs=1e-3)
+
+
+@pytest.mark.parametrize(("count", "radius", "speed"), [(1, 2.5, 1), (3, 1.2, 0.5), (5, 0.8, 0.2)])
+def test_balls_start_apart_and_keep_their_energy(count, radius, speed):
+    clips = bbjax.simulate(30, 100, balls=count, radius=radius, speed=speed, size=8)
+    np.testing.assert_allclose(np.square(clips.velocities).sum((2, 3)), speed**2)
+    start = clips.positions[:, 0]
+    assert max(2, radius) <= start.min() <= start.max() <= 10 - radius
+    assert (pair_distances(start) >= 2 * radius).all()
+
+
+def test_a_video_depends_on_its_seed_but_not_on_how_many_are_made():
+    few, many = bbjax.simulate(2, 5, seed=3), bbjax.simulate(4, 9, seed=3)
+    np.testing.assert_array_equal(few.frames, many.frames[:2, :5])
+    assert not np.array_equal(few.frames, bbjax.simulate(2, 5, seed=4).frames)
+
+
+def test_a_box_that_cannot_hold_the_balls_is_refused():
+    with pytest.raises(UserError, match="cannot fit"):
+        bbjax.simulate(balls=30)
+
+
+@pytest.fixture
+def small(tmp_path):
+    counts = {"train_videos": 150, "validation_videos": 5, "test_videos": 5}
+    return DataSettings(cache_dir=str(tmp_path), size=8, frames=3, **counts)
+
+
+def test_tfds_gives_the_simulated_videos_in_disjoint_splits(small):
+    starts = [bbjax.simulate(5, 1, size=8).positions[:, 0]]
+    for split in ("train", "validation", "test"):
+        stored = load_clips(small, split)
+        assert_same_arrays(stored, load_clips(dataclasses.replace(small, source="simulate"), split))
+        starts.append(stored.positions[:, 0])
+    assert len(np.unique(np.concatenate(starts), axis=0)) == 165
+
+
+def test_a_dataset_is_reused_until_its_settings_change(small, monkeypatch):
+    first = load_clips(small, "test")
+    faster = load_clips(dataclasses.replace(small, speed=0.7), "test")
+    np.testing.assert_allclose(faster.velocities[:, 0], 1.4 * first.velocities[:, 0])
+    monkeypatch.delattr(tfds_builder, "simulate_split")
+    assert_same_arrays(first, load_clips(small, "test"))
+
+
+def test_an_interrupted_build_does_not_look_finished(small, monkeypatch):
+    whole = tfds_builder.simulate_split
+
+    def interrupted(data, split, count):
+        yield from whole(data, split, 2)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tfds_builder, "simulate_split", interrupted)
+        load_clips(small, "train")
+    assert len(tfds_builder.prepared_builder(small).as_data_source(split="train")) == 150
+
+
+def test_generate_exports_every_split(cli):
+    cli("generate", "--config=seq2seq:smoke", "--output=balls.npz", *flags(data={"size": 12}))
+    with np.load("balls.npz") as exported:
+        assert exported["train_frames"].shape == (16, 40, 12, 12, 1)
+        drawn = 255 * render(exported["test_positions"], 1.2, 12)
+        np.testing.assert_allclose(exported["test_frames"], drawn, atol=0.501)

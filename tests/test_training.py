@@ -1,0 +1,102 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import bbjax
+from bbjax.config import load_settings
+from bbjax.data.batches import Batches
+from bbjax.data.videos import Videos, videos_in
+from bbjax.main import main
+from bbjax.settings import TrainSettings
+from bbjax.training import progress
+from bbjax.training.regimes import lesson_for
+from bbjax.training.step import initial_state, make_step
+from tests.helpers import CONFIGS, TINY, flags, in_new_process, results, rows, untrained
+
+
+def masks(step, seed=0, **options):
+    train = TrainSettings(context=3, horizon=4, level_steps=10, **options)
+    lesson = lesson_for(train, jnp.int32(step), jax.random.key(seed))
+    return tuple("".join(str(int(x)) for x in mask) for mask in (lesson.own_input, lesson.weight))
+
+
+@pytest.mark.parametrize(
+    ("regime", "step", "own_input", "counted"),
+    [
+        ("forced", 99, "000000", "111111"),
+        ("blind", 0, "000111", "111111"),
+        ("curriculum", 9, "000000", "111111"),
+        ("curriculum", 10, "000001", "111111"),
+        ("curriculum", 99, "000111", "111111"),
+        ("growing", 9, "000111", "111000"),
+        ("growing", 10, "000111", "111100"),
+    ],
+)
+def test_regimes(regime, step, own_input, counted):
+    assert masks(step, regime=regime) == (own_input, counted)
+
+
+def test_a_random_curriculum_places_one_run_anywhere_after_the_context():
+    seen = {masks(20, seed, regime="curriculum", placement="random")[0] for seed in range(20)}
+    assert seen == {"000110", "000011"}
+
+
+def test_one_compiled_step_learns_through_every_level():
+    overrides = {"train.learning_rate": "0.02", "train.steps": "40"}
+    model, variables, settings = untrained("multi_decoder:smoke", (16, 16, 1), overrides)
+    clips, update = bbjax.simulate(2, 16, size=16).frames, make_step(model, settings)
+    state, losses = initial_state(settings, variables), []
+    for _ in range(40):
+        state, loss = update(state, clips)
+        losses.append(loss)
+    assert update._cache_size() == 1
+    assert losses[-1] < 0.6 * losses[0]
+
+
+@pytest.mark.parametrize("variant", ["smoke", "quick"])
+@pytest.mark.parametrize("name", ["lstm", "multi_decoder", "bottleneck"])
+def test_a_variants_curriculum_passes_through_its_levels(name, variant):
+    def last_level(train):
+        return min((train.steps - 1) // train.level_steps, train.horizon - 1)
+
+    full, short = (last_level(load_settings(spec).train) for spec in (name, f"{name}:{variant}"))
+    assert short >= full > 0
+
+
+def test_an_epoch_takes_each_video_once():
+    array = np.arange(6, dtype=np.uint8).reshape(6, 1, 1, 1) * np.ones((20, 8, 8), np.uint8)
+    videos = Videos(videos_in(array, "NTHW"), (8, 8, 1), (0, 10))
+    batches = Batches(videos, load_settings("seq2seq:smoke"))
+    order = np.rint(10 * np.concatenate([batches(step)[:, 0, 0, 0, 0] for step in range(6)]))
+    assert sorted(order[:6]) == sorted(order[6:]) == list(range(6))
+    assert list(order[:6]) != list(order[6:])
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_smoke_trains_scores_and_reports_and_a_new_process_agrees(name, tmp_path):
+    assert main([f"--config={name}:smoke", f"--workdir={tmp_path}"]) == 0
+    first = results(tmp_path)
+    assert [row["step"] for row in rows(tmp_path)] == [2, 4, 6, 8, 10, 12]
+    assert first["baselines"]["blank"]["rollout"]["mse"]["mean"] == pytest.approx(93.1, abs=0.5)
+    assert "27.13" in (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
+    (tmp_path / "results.json").unlink()
+    again = in_new_process("eval", f"--workdir={tmp_path}")
+    assert again.returncode == 0, again.stderr
+    for key in ("one_step", "rollout", "long_run"):
+        assert results(tmp_path)[key] == first[key]
+
+
+def test_a_long_and_stuck_run_says_both(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(progress, "_LONG_RUN_HOURS", 0)
+    printed = cli(*TINY, "--workdir=a", *flags(train={"learning_rate": 1, "tensorboard": True}))
+    assert "--config=convlstm:quick" in printed.err
+    assert "stuck on black" in printed.err
+    assert "stuck on black" in (tmp_path / "a/report/index.html").read_text(encoding="utf-8")
+    assert b"rollout_mse" in next((tmp_path / "a/tensorboard").iterdir()).read_bytes()
+
+
+def test_a_run_can_start_from_another_runs_weights(cli, tiny_run):
+    cli(*TINY, "--workdir=b", *flags(train={"init_from": tiny_run, "learning_rate": 1e-12}))
+    close = jax.tree.map(np.allclose, bbjax.load("b").variables, bbjax.load(tiny_run).variables)
+    assert jax.tree.all(close)
