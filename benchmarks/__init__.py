@@ -1,0 +1,1 @@
+"""Speed beside PyTorch. This is the only place that imports torch."""
