@@ -62,8 +62,19 @@ def bundled_configs() -> list[str]:
     return sorted(path.stem for path in CONFIG_DIR.glob("*.py"))
 
 
+def read_config(spec: str) -> ConfigDict:
+    """Runs `name[:variant]` or `file.py[:variant]`."""
+    return _read(spec)[0]
+
+
 def load_settings(spec: str, overrides: Mapping[str, str] | None = None) -> Settings:
-    """Reads `name[:variant]` or `file.py[:variant]`, and applies overrides given as text."""
+    """Reads a config, and applies overrides given as text."""
+    config, name = _read(spec)
+    values = config.to_dict()
+    return with_overrides(values | {"name": values["name"] or name}, overrides or {})
+
+
+def _read(spec: str) -> tuple[ConfigDict, str]:
     source, colon, variant = spec.rpartition(":")
     if not colon or variant.endswith(".py"):
         source, variant = spec, ""
@@ -77,9 +88,7 @@ def load_settings(spec: str, overrides: Mapping[str, str] | None = None) -> Sett
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:
         raise UserError(f"{path} does not define get_config(variant)")
-    values = (get_config(variant) if variant else get_config()).to_dict()
-    values["name"] = values["name"] or ":".join(filter(None, (path.stem, variant)))
-    return with_overrides(values, overrides or {})
+    return (get_config(variant), f"{path.stem}:{variant}") if variant else (get_config(), path.stem)
 
 
 def with_overrides(values: dict[str, Any], overrides: Mapping[str, str]) -> Settings:

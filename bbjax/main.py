@@ -56,8 +56,8 @@ def _parser() -> _Parser:
         "eval",
         "Score a run's best checkpoint again.",
         "--workdir=runs/a --config.data.balls=4",
-        "\nIt takes --config.eval.* and --config.data.* keys. With data keys, the scores"
-        "\ngo into a file of their own.",
+        "\nIt takes --config.eval.*, data.* and model.* keys. With data or model keys, the"
+        "\nscores go into a file of their own.",
     )
     flag("--workdir", help="the run's folder; with --model, where the results go")
     flag("--model", help="score an exported .npz or steady instead of a run")

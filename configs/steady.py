@@ -1,6 +1,6 @@
 """`steady`, learning one frame at a time: the first of the shipped weights' two stages.
 
-    bbjax train --config=steady          # under an hour of one core; then steady_unrolled
+    bbjax train --config=steady          # 80 minutes of one core; then steady_unrolled
     bbjax train --config=steady:quick    # about 10 minutes on 2 cores
 
 docs/steady.md has the scores, and what each setting is worth.
@@ -20,7 +20,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "optimizer": "muon",
         "learning_rate": 0.004,
         "warmup_steps": 50,
-        "decay_fraction": 0.8,
+        "decay_fraction": 0.6,
         "weight_decay": 0.02,
         "clip_norm": 1.0,
         "average": 0.99,
@@ -33,5 +33,5 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.update(width=16, coarse_width=16, coarse_blocks=1, head=16)
         config.train.warmup_steps = 2
     if variant == "quick":
-        config.train.update(steps=10_000, checkpoint_every=2000, validation_videos=96)
+        config.train.update(steps=5000, checkpoint_every=1000, validation_videos=96)
     return config

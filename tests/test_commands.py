@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import bbjax
-from tests.helpers import drifting, flags, in_new_process, results
+from tests.helpers import TINY, drifting, flags, in_new_process, results
 
 COMMANDS = ("train", "eval", "predict", "score", "generate", "report", "export")
 
@@ -47,6 +47,24 @@ def test_eval_with_data_overrides_writes_beside_the_results(cli, tiny_run):
     assert blank[0]["mean"] / blank[1]["mean"] == pytest.approx(2 / 3, abs=0.02)
     cli("eval", "--workdir=run", "--full")
     assert results(folder)["protocol"]["one_step_targets"] == list(range(4, 11))
+
+
+def test_eval_takes_videos_shorter_than_a_training_clip_but_no_other_weights(
+    cli, refusal, tiny_run
+):
+    folder = shutil.copytree(tiny_run, Path("run"))
+    cli("eval", "--workdir=run", "--config.data.frames=8")
+    short = json.loads((folder / "results-frames=8.json").read_text())
+    assert short["rollout"]["mse"] == results(folder)["rollout"]["mse"]
+    assert short["config"]["train"] == results(folder)["config"]["train"]
+    assert "other weights" in refusal("eval", "--workdir=run", "--config.model.channels=3,1")
+
+
+def test_a_longer_horizon_never_scores_training_frames(cli, refusal):
+    np.save("film.npy", drifting(1, 100, 16, 16, 1)[0])
+    cli(*TINY, "--workdir=run", "--config.data.path=film.npy")  # It trains on frames 0 to 79.
+    assert "training frames" in refusal("eval", "--workdir=run", "--config.eval.horizon=17")
+    cli("eval", "--workdir=run", "--config.eval.horizon=16")
 
 
 def test_a_report_is_self_contained_and_keeps_names_as_text(cli, tiny_run):

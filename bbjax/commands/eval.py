@@ -4,11 +4,13 @@ import argparse
 import dataclasses
 import hashlib
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from bbjax.config import with_overrides
+from bbjax.data.splits import require_unseen
 from bbjax.errors import require
 from bbjax.evaluation.protocol import STUCK_ON_BLACK, evaluate
 from bbjax.evaluation.samples import save_samples
@@ -22,14 +24,15 @@ from bbjax.training.trained import Trained, open_trained
 
 log = logging.getLogger(__name__)
 
+_ANOTHER_TEST = ("data.", "model.", "eval.split")
 _SAME_VIDEOS = ("data.source", "data.cache_dir")
 
 
 def run(flags: argparse.Namespace) -> None:
     configure_libraries()
     require(flags.workdir or flags.model, "give --workdir or --model")
-    foreign = [key for key in flags.overrides if not key.startswith(("data.", "eval.", "seed"))]
-    require(not foreign, f"eval takes only data.*, eval.* and seed, not {', '.join(foreign)}")
+    foreign = [key for key in flags.overrides if key.startswith(("train.", "name", "precision"))]
+    require(not foreign, f"eval takes data.*, eval.*, model.* and seed, not {', '.join(foreign)}")
     target = Run(flags.workdir or Path("runs", f"{Path(flags.model).stem}-eval"))
     if flags.model:
         _require_free_for(flags.model, target)
@@ -39,7 +42,13 @@ def run(flags: argparse.Namespace) -> None:
     whole = {"eval.videos": "0", "eval.window_stride": "1"} if flags.full else {}
     # Simulating a few test videos is quicker than building a dataset, and gives the same ones.
     overrides = {"data.source": "simulate", **flags.overrides, **whole}
-    settings = with_overrides(dataclasses.asdict(trained.recipe.settings), overrides)
+    own, values = trained.recipe.settings, dataclasses.asdict(trained.recipe.settings)
+    path = os.path.abspath(os.path.expanduser(overrides.get("data.path", own.data.path)))
+    if not own.data.path or path != own.data.path:
+        # Nothing trains on these videos, so they may be shorter than a training clip.
+        values["train"] |= {"context": 1, "horizon": 1}
+    settings = with_overrides(values, overrides)
+    require_unseen(settings, own)
     with target.locked():
         evaluate_and_report(
             trained, settings, target, {"model": flags.model} if flags.model else {}
@@ -57,12 +66,12 @@ def _require_free_for(model: str, target: Run) -> None:
 def evaluate_and_report(
     trained: Trained, settings: Settings, target: Run, extra: dict[str, Any] | None = None
 ) -> None:
-    """Writes the results and, if they are on the run's own test data, its report."""
-    predictor, own = trained.predictor(), trained.recipe.settings.flat()
+    """Writes the results and, if they are on the run's own model and test data, its report."""
+    predictor, own = trained.with_model(settings.model).predictor(), trained.recipe.settings.flat()
     changed = {
         key: value
         for key, value in settings.flat().items()
-        if key.startswith(("data.", "eval.split")) and key not in _SAME_VIDEOS and value != own[key]
+        if key.startswith(_ANOTHER_TEST) and key not in _SAME_VIDEOS and value != own[key]
     }
     log.info("Scoring the weights of step %d.", trained.record["best_step"])
     results = {"format_version": FORMAT_VERSION, "name": settings.name, **(extra or {})}
@@ -73,7 +82,8 @@ def evaluate_and_report(
         "versions": versions(),
         "scored_on": hardware(),
         "overrides": changed,
-        "config": dataclasses.asdict(settings),
+        "config": dataclasses.asdict(settings)
+        | {"train": dataclasses.asdict(trained.recipe.settings.train)},
     }
     path = target.folder / f"results-{_slug(changed)}.json" if changed else target.results
     write_text(path, to_json(results) + "\n")

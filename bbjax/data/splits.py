@@ -1,5 +1,6 @@
 """The train, validation and test videos that a config describes."""
 
+import dataclasses
 import functools
 import logging
 
@@ -44,18 +45,37 @@ def load_clips(data: DataSettings, split: str, limit: int = 0) -> Clips:
     return clips
 
 
-_last_read: dict[tuple[DataSettings, int, int], dict[str, Videos]] = {}
+def require_unseen(scoring: Settings, training: Settings) -> None:
+    """Refuses to score frames that were trained on, as longer clips would by moving the split."""
+    longer = scoring.eval.clip_frames > training.eval.clip_frames
+    if not (longer and scoring.data.path and scoring.data.path == training.data.path):
+        return
+    seen = load_split(dataclasses.replace(training, data=scoring.data), "train")
+    ends = {(id(video.array), video.index): video.start + video.length for video in seen.items}
+    held = load_split(scoring, scoring.eval.split)
+    require(
+        all(video.start >= ends.get((id(video.array), video.index), 0) for video in held.items),
+        f"clips of {scoring.eval.clip_frames} frames would reach into this run's training frames: "
+        "lower eval.horizon, or give other videos in data.path",
+    )
+
+
+@functools.lru_cache(maxsize=1)  # Reading checks every value, so do it once for all splits.
+def _user_videos(data: DataSettings) -> Videos:
+    return read_videos(data.path, data.layout, data.key, data.range, flag="--config.data.")
+
+
+_last_split: dict[tuple[DataSettings, int, int], dict[str, Videos]] = {}
 
 
 def _user_splits(settings: Settings) -> dict[str, Videos]:
     key = (settings.data, settings.train.clip_frames, settings.eval.clip_frames)
-    if key not in _last_read:  # Reading checks every value, so do it once for all three splits.
-        data = settings.data
-        videos = read_videos(data.path, data.layout, data.key, data.range, flag="--config.data.")
+    if key not in _last_split:
+        videos = _user_videos(settings.data)
         settings.require_frames(int(videos.lengths.max()))
-        _last_read.clear()
-        _last_read[key] = split_videos(videos, *key[1:])
-    return _last_read[key]
+        _last_split.clear()
+        _last_split[key] = split_videos(videos, *key[1:])
+    return _last_split[key]
 
 
 def split_videos(videos: Videos, train_frames: int, eval_frames: int) -> dict[str, Videos]:

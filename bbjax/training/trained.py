@@ -41,6 +41,13 @@ class Trained:
         model = build_model(settings.model, self.recipe.frame_shape)
         return Predictor(model, self.variables, settings.precision)
 
+    def with_model(self, options: dict[str, Any]) -> "Trained":
+        """The same weights under other `model.*` values, such as `steady`'s governor."""
+        settings = dataclasses.replace(self.recipe.settings, model=options)
+        recipe = dataclasses.replace(self.recipe, settings=settings)
+        require(_fits(self.variables, recipe), "those model.* values need other weights")
+        return dataclasses.replace(self, recipe=recipe)
+
     def export(self, path: Path) -> None:
         """Writes one `.npz` of plain arrays and JSON, which `load` takes."""
         require(path.suffix == ".npz", f"cannot write {path}: an exported model is a .npz")
@@ -72,6 +79,10 @@ def _expected(recipe: Recipe) -> Variables:
     return shapes
 
 
+def _fits(variables: Variables, recipe: Recipe) -> bool:
+    return bool(jax.tree.map(np.shape, variables) == jax.tree.map(np.shape, _expected(recipe)))
+
+
 def _from_run(run: Run) -> Trained:
     from bbjax.training.checkpoints import restore_best  # Orbax is slow to import.
 
@@ -93,13 +104,9 @@ def _from_file(path: Path) -> Trained:
         config, record = (json.loads(str(arrays.pop(name))) for name in ("config", "record"))
     except (ValueError, KeyError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is not a model exported by bbjax ({error!r})") from error
-    recipe = Recipe.from_dict(config, path)
-    expected = traverse_util.flatten_dict(_expected(recipe), sep="/")
-    require(
-        {k: v.shape for k, v in arrays.items()} == {k: v.shape for k, v in expected.items()},
-        f"the weights in {path} do not fit its config",
-    )
-    return Trained(recipe, traverse_util.unflatten_dict(arrays, sep="/"), record)
+    recipe, variables = Recipe.from_dict(config, path), traverse_util.unflatten_dict(arrays, "/")
+    require(_fits(variables, recipe), f"the weights in {path} do not fit its config")
+    return Trained(recipe, variables, record)
 
 
 def borrow_weights(variables: Variables, source: str) -> Variables:

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Makes the two studies in docs/steady.md. Rerunning skips what is done.
+#
+#   launch/probe_steady.sh ablation|limits [RESULTS_FOLDER]
+set -euo pipefail
+
+part=${1:?give ablation or limits}
+results=${2:-results}/steady_$part
+runs=${RUNS:-runs}/steady-$part
+
+bbjax() { "${PYTHON:-python3}" -m bbjax.main "$@"; }
+
+# Trains briefly with one setting changed, and scores on validation videos.
+ablate() {
+  bbjax train --config=steady:quick --workdir="$runs/$1" "--config.$1" \
+    --config.train.steps=1000 --config.train.checkpoint_every=1000 \
+    --config.eval.split=validation --config.eval.videos=192 --config.eval.window_stride=14 \
+    --config.eval.long_videos=16 --config.eval.long_steps=500
+  cp "$runs/$1/results.json" "$results/$1.json"
+}
+
+# Scores the shipped weights with one setting changed.
+probe() {
+  bbjax eval --model=steady --workdir="$runs/$1" "--config.$1" \
+    --config.eval.videos=96 --config.eval.window_stride=7 \
+    --config.eval.long_videos=16 --config.eval.long_steps=500
+  cp "$runs/$1"/results*.json "$results/$1.json"
+}
+
+case $part in
+ablation)
+  action=ablate
+  changes=(seed=0 seed=1 model.symmetric=False model.loss_power=1 model.noise=0 model.window=2
+    model.coarse_blocks=0 train.optimizer=adam train.average=0)
+  ;;
+limits)
+  action=probe
+  changes=(data.balls={3,2,4} data.speed={0.25,0.75} data.radius={1.0,1.4} data.noise={0.02,0.1}
+    model.governor=0)
+  ;;
+*)
+  echo "error: no part '$part'; give ablation or limits" >&2
+  exit 1
+  ;;
+esac
+
+mkdir -p "$results"
+for change in "${changes[@]}"; do
+  [[ -e $results/$change.json ]] || "$action" "$change"
+done
