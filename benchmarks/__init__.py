@@ -1,1 +1,1 @@
-"""Speed beside PyTorch. This is the only place that imports torch."""
+"""What measures bbjax for the docs. This is the only place that imports torch."""

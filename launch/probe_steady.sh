@@ -10,13 +10,15 @@ runs=${RUNS:-runs}/steady-$part
 
 bbjax() { "${PYTHON:-python3}" -m bbjax.main "$@"; }
 
+keep() { "${PYTHON:-python3}" -m benchmarks.summary "$runs/$1"/results*.json "$results/$1.json"; }
+
 # Trains briefly with one setting changed, and scores on validation videos.
 ablate() {
   bbjax train --config=steady:quick --workdir="$runs/$1" "--config.$1" \
     --config.train.steps=1000 --config.train.checkpoint_every=1000 \
     --config.eval.split=validation --config.eval.videos=192 --config.eval.window_stride=14 \
     --config.eval.long_videos=16 --config.eval.long_steps=500
-  cp "$runs/$1/results.json" "$results/$1.json"
+  keep "$1"
 }
 
 # Scores the shipped weights with one setting changed.
@@ -24,7 +26,7 @@ probe() {
   bbjax eval --model=steady --workdir="$runs/$1" "--config.$1" \
     --config.eval.videos=96 --config.eval.window_stride=7 \
     --config.eval.long_videos=16 --config.eval.long_steps=500
-  cp "$runs/$1"/results*.json "$results/$1.json"
+  keep "$1"
 }
 
 case $part in

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from bbjax.report.tables import LIVELINESS, Results, with_yardsticks
 
@@ -43,6 +44,12 @@ def _curve(panel: Axes, x: Any, y: Any, error: Any, label: str, style: tuple[str
         panel.fill_between(x, y - error, y + error, color=colour, alpha=0.2, linewidth=0)
 
 
+def _plain_log_ticks(axis: Axis) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:g}")
+
+
 def _png(figure: Figure) -> bytes:
     lines = {str(line.get_label()): line for panel in figure.axes for line in panel.lines}
     legend = figure.legend(
@@ -63,13 +70,13 @@ def training_curves(logs: Mapping[str, list[dict[str, Any]]]) -> bytes:
     }
     figure, panels = _panels(list(titles.values()), "training step")
     for panel, key in zip(panels, titles, strict=True):
-        positive = True
         for label, style in _styles(list(logs)).items():
             rows = [row for row in logs[label] if row.get(key) is not None]
-            positive &= all(row[key] > 0 for row in rows)
             if rows:
                 _curve(panel, [r["step"] for r in rows], [r[key] for r in rows], None, label, style)
-        panel.set_yscale("log" if positive else "linear")
+        if 0 < 5 * panel.dataLim.ymin < panel.dataLim.ymax:
+            panel.set_yscale("log")
+            _plain_log_ticks(panel.yaxis)
     return _png(figure)
 
 
@@ -108,5 +115,7 @@ def long_run_curves(runs: Mapping[str, Results]) -> bytes:
                     panel, steps, curves[name]["mean"], curves[name]["standard_error"], label, style
                 )
         panel.set_xscale("log")
+        if longest["steps"][-1] <= 2000:
+            _plain_log_ticks(panel.xaxis)
         panel.set_ylim(0, 1.15 * panel.get_ylim()[1])
     return _png(figure)
