@@ -1,7 +1,7 @@
 """`steady`, learning from its own predictions: the second of the shipped weights' two stages.
 
     bbjax train --config=steady             # the first stage, into runs/steady
-    bbjax train --config=steady_unrolled    # under an hour of one core
+    bbjax train --config=steady_unrolled    # half an hour of one core
 
 Its `:quick` goes on from `steady:quick`. docs/steady.md has the scores.
 """
@@ -13,11 +13,11 @@ from bbjax.config import read_config
 
 def get_config(variant: str = "") -> ConfigDict:
     config = read_config(f"steady:{variant}")
-    config.train.update(regime="blind", horizon=3, learning_rate=0.001, decay_fraction=1.0)
+    config.train.update(regime="blind", horizon=6, batch_size=8)
+    config.train.update(learning_rate=0.001, decay_fraction=1.0)
     config.seed = 1  # Or it would see the first stage's clips again, in the same order.
     if variant == "":
-        config.train.update(init_from="runs/steady", steps=13_000, batch_size=16)
-        config.train.checkpoint_every = 1000
+        config.train.update(init_from="runs/steady", steps=9000, checkpoint_every=1500)
     if variant == "quick":
-        config.train.update(init_from="runs/steady-quick", steps=3000, batch_size=16)
+        config.train.update(init_from="runs/steady-quick", steps=3000)
     return config

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Makes the two studies in docs/steady.md. Rerunning skips what is done.
+# Makes the studies in docs/steady.md. Rerunning skips what is done.
 #
-#   launch/probe_steady.sh ablation|limits [RESULTS_FOLDER]
+#   launch/probe_steady.sh ablation|unroll|limits [RESULTS_FOLDER]
 set -euo pipefail
 
-part=${1:?give ablation or limits}
+part=${1:?give ablation, unroll or limits}
 results=${2:-results}/steady_$part
 runs=${RUNS:-runs}/steady-$part
 
@@ -12,20 +12,28 @@ bbjax() { "${PYTHON:-python3}" -m bbjax.main "$@"; }
 
 keep() { "${PYTHON:-python3}" -m benchmarks.summary "$runs/$1"/results*.json "$results/$1.json"; }
 
-# Trains briefly with one setting changed, and scores on validation videos.
+on_validation=(--config.eval.{split=validation,videos=192,window_stride=14})
+long_run=(--config.eval.{long_videos=16,long_steps=500})
+
+# Trains briefly with one setting changed.
 ablate() {
   bbjax train --config=steady:quick --workdir="$runs/$1" "--config.$1" \
-    --config.train.steps=1000 --config.train.checkpoint_every=1000 \
-    --config.eval.split=validation --config.eval.videos=192 --config.eval.window_stride=14 \
-    --config.eval.long_videos=16 --config.eval.long_steps=500
+    --config.train.{steps,checkpoint_every}=1000 "${on_validation[@]}" "${long_run[@]}"
+  keep "$1"
+}
+
+# Goes on from the first stage, in runs/steady, with 48 target frames in each update.
+unroll() {
+  bbjax train --config=steady_unrolled --workdir="$runs/$1" "--config.$1" \
+    --config.train.batch_size=$((48 / ${1#*=})) \
+    --config.train.{steps,checkpoint_every}=500 "${on_validation[@]}" "${long_run[@]}"
   keep "$1"
 }
 
 # Scores the shipped weights with one setting changed.
 probe() {
   bbjax eval --model=steady --workdir="$runs/$1" "--config.$1" \
-    --config.eval.videos=96 --config.eval.window_stride=7 \
-    --config.eval.long_videos=16 --config.eval.long_steps=500
+    --config.eval.videos=96 --config.eval.window_stride=7 "${long_run[@]}"
   keep "$1"
 }
 
@@ -35,13 +43,17 @@ ablation)
   changes=(seed=0 seed=1 model.symmetric=False model.loss_power=1 model.noise=0 model.window=2
     model.coarse_blocks=0 train.optimizer=adam train.average=0)
   ;;
+unroll)
+  action=unroll
+  changes=(train.horizon={1,6})
+  ;;
 limits)
   action=probe
   changes=(data.balls={3,2,4} data.speed={0.25,0.75} data.radius={1.0,1.4} data.noise={0.02,0.1}
     model.governor=0)
   ;;
 *)
-  echo "error: no part '$part'; give ablation or limits" >&2
+  echo "error: no part '$part'; give ablation, unroll or limits" >&2
   exit 1
   ;;
 esac
