@@ -58,6 +58,12 @@ def base_config(model: str, variant: str = "", **sections: Mapping[str, Any]) ->
     return config
 
 
+def small_frames(variant: str = "") -> dict[str, int]:
+    """The `data` on which RTRBM, DTSBN and PGN were published; every smoke run shares one set."""
+    counts = {"train_videos": 4000, "validation_videos": 200, "test_videos": 200}
+    return {} if variant == "smoke" else {"size": 30, "frames": 100, **counts}
+
+
 def bundled_configs() -> list[str]:
     return sorted(path.stem for path in CONFIG_DIR.glob("*.py"))
 

@@ -13,7 +13,9 @@ from bbjax.training.step import fresh_variables
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 BBJAX = [sys.executable, "-m", "bbjax.main"]
+EARLIER = ("rtrbm", "dtsbn", "pgn")
 CONFIGS = ("lstm", "convlstm", "seq2seq", "multi_decoder", "seq2seq_lstm", "bottleneck", "steady")
+CONFIGS += EARLIER
 
 
 def flags(**sections):
@@ -42,6 +44,11 @@ def untrained(config, frame_shape, overrides=None):
     settings = load_settings(config, overrides)
     model = build_model(settings.model, frame_shape)
     return model, jax.jit(lambda: fresh_variables(model, settings))(), settings
+
+
+def shaken(variables, deviation):
+    rng = np.random.default_rng(0)
+    return jax.tree.map(lambda a: np.float32(a + rng.normal(0, deviation, np.shape(a))), variables)
 
 
 def rows(folder):

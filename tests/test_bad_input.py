@@ -139,6 +139,7 @@ def test_a_failed_write_keeps_the_old_file(suffix, tmp_path):
         ([*TINY, "--config.train.steps=many"], "train.steps"),
         ([*TINY, "--config.train.batch_size=0"], "at least 1"),
         ([*TINY, "--config.train.regime=free"], "forced, blind"),
+        (["--config=rtrbm", "--config.train.regime=blind"], "must be forced"),
         ([*TINY, "--config.model.kernels=4,4"], "odd"),
         ([*TINY, "--config.model.channels=2,2"], "must end in 1"),
         ([*TINY, "--config.data.frames=5"], "too short"),

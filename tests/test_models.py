@@ -7,20 +7,21 @@ import pytest
 
 from bbjax.config import load_settings
 from bbjax.errors import UserError
+from bbjax.evaluation import protocol
 from bbjax.models import predictor
 from bbjax.models.predictor import Predictor
 from bbjax.models.registry import build_model, count_parameters
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_variables
-from tests.helpers import CONFIGS, drifting, untrained
+from tests.helpers import CONFIGS, EARLIER, drifting, shaken, untrained
 
 KEY = jax.random.key(0)
 DENSE = 4 * (2048 * (3600 + 2049) + 1024 * (2048 + 1025) + 1024 * 2049 + 3600 * (1024 + 3601))
 
 
-def parameters(config):
+def parameters(config, size=60):
     settings = load_settings(config)
-    model = build_model(settings.model, (60, 60, 1))
+    model = build_model(settings.model, (size, size, 1))
     return count_parameters(jax.eval_shape(lambda: fresh_variables(model, settings)))
 
 
@@ -29,6 +30,8 @@ def test_parameter_counts_are_the_papers():
     assert parameters("seq2seq") == 98_560
     assert parameters("lstm") == DENSE == pytest.approx(133.9e6, abs=0.05e6)
     assert parameters("seq2seq_lstm") == 2 * DENSE
+    convolutions = 10 * 32 + 2 * 289 * 32 + 289
+    assert parameters("pgn", 30) == 4 * 1568 * 3137 + convolutions == pytest.approx(19.7e6, 0.002)
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -58,7 +61,7 @@ def test_the_blind_loss_is_the_error_of_a_prediction_that_saw_no_future(name):
     assert model.apply(variables, clips, lesson, method="loss") == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["convlstm", "multi_decoder", "steady"])
+@pytest.mark.parametrize("name", ["convlstm", "multi_decoder", "steady", "pgn"])
 def test_no_frame_reaches_an_earlier_prediction(name):
     overrides = {"train.regime": "forced", "train.context": "4", "train.horizon": "3"}
     model, variables, settings = untrained(f"{name}:smoke", (12, 12, 1), overrides)
@@ -70,6 +73,25 @@ def test_no_frame_reaches_an_earlier_prediction(name):
         return loss(jnp.array(clips).at[:, frame].set(1 - clips[:, frame]))
 
     assert with_inverted(6) == loss(clips) != with_inverted(4)
+
+
+@pytest.mark.parametrize("name", EARLIER)
+def test_the_scored_prediction_depends_on_the_seed_and_the_context_but_not_the_target(name):
+    overrides = {"eval.context": "4", "eval.horizon": "1"}
+    model, variables, settings = untrained(f"{name}:smoke", (8, 8, 1), overrides)
+    predict = Predictor(model, shaken(variables, 0.3)).predict
+
+    def scored(inverted=None, seed=0):
+        video = drifting(1, 5, 8, 8, 1) / np.float32(255)
+        if inverted:
+            video[:, inverted] = 1 - video[:, inverted]
+        group = protocol._Group(video, video, None, None)
+        found = protocol._predictions(lambda x, n: predict(x, n, seed), group, settings.eval)
+        return [(frames, predicted.tolist()) for _, frames, predicted in found]
+
+    assert [frames for frames, _ in scored()] == [[4], [4]]
+    assert scored(inverted=4) == scored() != scored(inverted=3)
+    assert (scored(seed=1) == scored()) == (name == "pgn")
 
 
 def test_the_bottleneck_cannot_be_bright_on_its_first_frame():
@@ -85,9 +107,7 @@ def test_steady_treats_every_direction_alike_unless_told_not_to():
     for symmetric in (True, False):
         overrides = {"model.symmetric": str(symmetric)}
         model, variables, _ = untrained("steady:smoke", (24, 24, 3), overrides)
-        rng = np.random.default_rng(0)
-        variables = jax.tree.map(lambda a, rng=rng: a + rng.normal(0, 0.03, a.shape), variables)
-        predict = Predictor(model, variables).predict
+        predict = Predictor(model, shaken(variables, 0.03)).predict
         for turn in turns:
             gap = np.abs(predict(turn(context), 2) - turn(predict(context, 2))).max()
             assert (gap < 1e-4) == symmetric

@@ -57,3 +57,8 @@ class Model(nn.Module):
     def min_context(self) -> int:
         """The fewest frames that `read` can take."""
         return 1
+
+    @property
+    def follows_regimes(self) -> bool:
+        """False if `loss` ignores the lesson's masks; any regime but `forced` is then refused."""
+        return True

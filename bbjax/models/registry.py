@@ -17,6 +17,9 @@ BUILT_IN = {
     "stacked": "bbjax.models.stacked:Stacked",
     "encoder_decoder": "bbjax.models.encoder_decoder:EncoderDecoder",
     "steady": "bbjax.models.steady:Steady",
+    "rtrbm": "bbjax.models.rtrbm:RTRBM",
+    "dtsbn": "bbjax.models.dtsbn:DTSBN",
+    "pgn": "bbjax.models.pgn:PGN",
 }
 
 

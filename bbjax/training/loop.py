@@ -40,6 +40,10 @@ def checked_model(settings: Settings) -> Model:
         min(settings.train.context, settings.eval.context) >= model.min_context,
         f"this model needs train.context and eval.context of at least {model.min_context}",
     )
+    require(
+        model.follows_regimes or settings.train.regime == "forced",
+        f"{settings.model['name']} learns from true frames only: train.regime must be forced",
+    )
     jax.eval_shape(lambda: fresh_variables(model, settings))
     return model
 

@@ -1,0 +1,104 @@
+"""The predictive generative network of Lotter et al. (2015), with its squared-error loss."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from bbjax.errors import require
+from bbjax.models.base import Carry, Lesson, Model
+from bbjax.models.convolution import Conv
+from bbjax.models.rollout import rollout, weighted_mse
+
+
+def _grow(x: jax.Array) -> jax.Array:
+    """Before a same-padded 3 x 3 convolution, this makes it one with a padding of 2."""
+    return jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+
+
+def _trim(x: jax.Array) -> jax.Array:
+    """After a same-padded 3 x 3 convolution, this makes it one with no padding."""
+    return x[:, 1:-1, 1:-1]
+
+
+def _pool(x: jax.Array) -> jax.Array:
+    videos, rows, columns, channels = x.shape
+    return x.reshape(videos, rows // 2, 2, columns // 2, 2, channels).max((2, 4))
+
+
+def _upsample(x: jax.Array) -> jax.Array:
+    return x.repeat(2, axis=1).repeat(2, axis=2)
+
+
+class PGNCell(nn.Module):
+    """Encodes a frame, updates the LSTM and decodes the next frame."""
+
+    features: int
+    units: int
+
+    @nn.compact
+    def __call__(self, state: Carry, frame: jax.Array) -> tuple[Carry, jax.Array]:
+        def conv(name: str, x: jax.Array, features: int = self.features) -> jax.Array:
+            return Conv(features, 3, nn.initializers.he_normal(), name=name)(x)
+
+        _, height, width, colours = frame.shape
+        # The layers take a side of 4k + 2 to k and back.
+        rows, columns = (max(6 - side, (2 - side) % 4) for side in (height, width))
+        x = jnp.pad(frame, ((0, 0), (0, rows), (0, columns), (0, 0)))
+        x = nn.relu(_pool(conv("encode_0", _grow(x))))
+        code = nn.relu(_pool(_trim(conv("encode_1", x))))
+
+        h, c = state
+        joined = jnp.concatenate([code.reshape(len(code), -1), h], axis=-1)
+        i, f, o, g = jnp.split(nn.Dense(4 * self.units, name="gates")(joined), 4, axis=-1)
+        c = nn.sigmoid(f + 1) * c + nn.sigmoid(i) * jnp.tanh(g)
+        h = nn.sigmoid(o) * jnp.tanh(c)
+
+        size = math.prod(code.shape[1:])
+        x = h if self.units == size else nn.Dense(size, name="resize")(h)
+        x = nn.relu(conv("decode_0", _grow(_upsample(x.reshape(code.shape)))))
+        x = _trim(conv("decode_1", _upsample(x), colours))[:, :height, :width]
+        # The gradient passes the clip, or a pixel that fell below zero could never recover.
+        return (h, c), x + jax.lax.stop_gradient(x.clip(0, 1) - x)
+
+
+class PGN(Model):
+    """Two convolutions, a dense LSTM and two more convolutions.
+
+    Attributes:
+        features: The convolutions' channels.
+        units: The LSTM's width. Where that is not the size of the encoder's output (1568 for
+            30 x 30), a dense layer maps it to that size.
+    """
+
+    features: int = 32
+    units: int = 1568
+
+    def __post_init__(self) -> None:
+        require(min(self.features, self.units) >= 1, "model.features and .units must be positive")
+        super().__post_init__()
+
+    def setup(self) -> None:
+        self.cell = PGNCell(self.features, self.units)
+
+    def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
+        inputs = clips[:, :-1]
+        _, predicted = rollout(
+            self.cell, self._start(clips), inputs.shape[1], inputs, lesson.own_input
+        )
+        last = lesson.context - 1
+        return weighted_mse(predicted[:, last:], clips[:, last + 1 :], lesson.weight[last:])
+
+    def read(self, context: jax.Array, key: jax.Array) -> Carry:
+        steps = context.shape[1] - 1
+        never = jnp.zeros(steps, bool)
+        (state, _), _ = rollout(self.cell, self._start(context), steps, context[:, :-1], never)
+        return state, context[:, -1]
+
+    def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
+        return rollout(self.cell, carry, steps)
+
+    def _start(self, videos: jax.Array) -> Carry:
+        zero = jnp.zeros((len(videos), self.units))
+        return (zero, zero), videos[:, 0]

@@ -1,0 +1,31 @@
+"""The predictive generative network, one of the earlier models in the paper's Table 1.
+
+    bbjax train --config=pgn
+    bbjax train --config=pgn:quick    # under 10 minutes on 2 cores
+
+Published: MSE 0.65 at one step. docs/earlier-models.md has the scores and the published recipe.
+"""
+
+from ml_collections import ConfigDict
+
+import bbjax
+from bbjax.config import small_frames
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    recipe = {
+        "steps": 3000,
+        "context": 2,
+        "horizon": 9,
+        "warmup_steps": 20,
+        "decay_fraction": 0.6,
+        "clip_norm": 1.0,
+        "select": "one_step",
+        "checkpoint_every": 500,
+    }
+    config = bbjax.base_config("pgn", variant, data=small_frames(variant), train=recipe)
+    if variant == "smoke":
+        config.model.update(features=2, units=8)
+    if variant == "quick":
+        config.train.update(steps=500, checkpoint_every=250)
+    return config
