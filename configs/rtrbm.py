@@ -14,7 +14,7 @@ from bbjax.config import small_frames
 
 def get_config(variant: str = "") -> ConfigDict:
     recipe = {
-        "steps": 8000,
+        "steps": 6000,
         "batch_size": 32,
         "context": 2,
         "horizon": 23,
@@ -26,7 +26,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "checkpoint_every": 1000,
     }
     config = bbjax.base_config("rtrbm", variant, data=small_frames(variant), train=recipe)
-    config.model.update(hidden=512, cd_sweeps=(3, 5), stage_steps=6000)
+    config.model.update(hidden=512, cd_sweeps=(3, 5), stage_steps=4500)
     config.model.update(noise_starts=0.5, averaged_sweeps=30)
     if variant == "smoke":
         config.model.update(hidden=8, stage_steps=6, sweeps=3, averaged_sweeps=2)

@@ -22,11 +22,11 @@ ablate() {
   keep "$1"
 }
 
-# Goes on from the first stage, in runs/steady, with 48 target frames in each update.
+# The whole second stage, from runs/steady, with 48 target frames in each update.
 unroll() {
   bbjax train --config=steady_unrolled --workdir="$runs/$1" "--config.$1" \
     --config.train.batch_size=$((48 / ${1#*=})) \
-    --config.train.{steps,checkpoint_every}=500 "${on_validation[@]}" "${long_run[@]}"
+    "${on_validation[@]}" --config.eval.videos=0 "${long_run[@]}"
   keep "$1"
 }
 

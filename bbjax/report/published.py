@@ -7,3 +7,10 @@ PUBLISHED: dict[str, tuple[float | None, ...]] = {
     "seq2seq": (1.34, 7.88, 27.13, 11.73),
     "multi-decoder": (4.55, 6.80, 60.37, 67.88),
 }
+
+# The same for the earlier models that Table 1 quotes, which were scored on 30 x 30 frames.
+PUBLISHED_AT_30: dict[str, tuple[float | None, ...]] = {
+    "RTRBM": (3.88, None, None, None),
+    "DTSBN": (2.79, None, None, None),
+    "PGN": (0.65, None, None, None),
+}

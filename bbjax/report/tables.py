@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from bbjax.evaluation.physics import EVENTS, LONG_LAG
-from bbjax.report.published import PUBLISHED
+from bbjax.report.published import PUBLISHED, PUBLISHED_AT_30
 from bbjax.settings import DataSettings
 
 Results = Mapping[str, Any]
@@ -39,7 +39,7 @@ def _cell(summary: Mapping[str, Any] | None) -> str:
     if not summary:
         return "-"
     error = summary.get("standard_error")
-    return number(summary["mean"]) + ("" if error is None else f" ± {float(f'{error:.2g}'):g}")
+    return number(summary["mean"]) + ("" if error is None else f" ± {float(f'{round(error, 12):.2g}'):g}")
 
 
 def scope(results: Results) -> str:
@@ -61,11 +61,13 @@ def with_yardsticks(runs: Mapping[str, Results]) -> Iterator[tuple[str, Results]
     yield from ((label, first[name]) for name, label in _YARDSTICKS.items() if name in first)
 
 
-def _on_the_papers_benchmark(results: Results) -> bool:
+def _published_beside(results: Results) -> Mapping[str, tuple[float | None, ...]]:
+    """The published figures that were measured on the same kind of videos, in the same way."""
     data, paper = results["config"]["data"], DataSettings()
-    keys = ("path", "balls", "radius", "speed", "size", "noise")
+    keys = ("path", "balls", "radius", "speed", "noise")
     protocol = (results["protocol"]["context"], results["protocol"]["horizon"])
-    return protocol == (10, 20) and all(data[key] == getattr(paper, key) for key in keys)
+    same = protocol == (10, 20) and all(data[key] == getattr(paper, key) for key in keys)
+    return {60: PUBLISHED, 30: PUBLISHED_AT_30}.get(data["size"], {}) if same else {}
 
 
 def headline_table(runs: Mapping[str, Results]) -> Table:
@@ -78,8 +80,8 @@ def headline_table(runs: Mapping[str, Results]) -> Table:
         for label, found in with_yardsticks(runs)
         if label != _YARDSTICKS["floor"]
     ]
-    if _on_the_papers_benchmark(first):
-        rows += [[f"{name} (published)", *map(number, row)] for name, row in PUBLISHED.items()]
+    published = _published_beside(first)
+    rows += [[f"{name} (published)", *map(number, row)] for name, row in published.items()]
     header = ["", *(f"{p} {m}" for p in protocols.values() for m in metrics.values())]
     units = " Centroid distance is in pixels." if balls else ""
     return Table("Scores", header, rows, f"{_MSE_NOTE}{units} ± is the standard error over videos.")
