@@ -1,6 +1,7 @@
 """Runs that are killed, resumed, moved, damaged or started twice."""
 
 import errno
+import gc
 import json
 import shutil
 import signal
@@ -120,6 +121,21 @@ def test_a_damaged_checkpoint_and_a_cut_log_are_made_again(copy, tiny_run, cli):
     assert "from step 6" in cli(*TINY, "--workdir", copy).err
     assert_same_arrays(weights_at(copy, 12), weights_at(tiny_run, 12))
     assert losses(copy) == losses(tiny_run)
+
+
+def test_a_damaged_checkpoint_prints_no_traceback(tmp_path, monkeypatch):
+    tracebacks = []
+    monkeypatch.setattr("sys.unraisablehook", tracebacks.append)
+    weights = {f"w{i}": jax.random.normal(jax.random.key(i), (100, 100)) for i in range(40)}
+    with checkpoints.saver(tmp_path) as save:
+        for step in (1, 2):
+            save(TrainState(jax.numpy.int32(step), weights, None, None), 1 / step)
+    largest = max((tmp_path / "2").rglob("d/*"), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[: largest.stat().st_size // 2])
+    assert checkpoints.restore_best(tmp_path, weights)[1] == 1
+    time.sleep(0.5)
+    gc.collect()  # Reads that outlive the failed one complain when they end or are collected.
+    assert not tracebacks
 
 
 def test_the_best_checkpoint_outlives_later_ones(tmp_path):

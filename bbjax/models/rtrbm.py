@@ -1,6 +1,6 @@
 """The recurrent temporal RBM of Sutskever, Hinton and Taylor."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -120,7 +120,8 @@ class RTRBM(BinaryModel):
         def cell(state: Carry, frame: jax.Array) -> tuple[Carry, jax.Array]:
             bias, key = state
             key, start_key, chain_key = jax.random.split(key, 3)
-            bias = recurrence.apply(variables, nn.sigmoid(frame @ self.kernel + bias))
+            hidden = nn.sigmoid(frame @ self.kernel + bias)
+            bias = cast(jax.Array, recurrence.apply(variables, hidden))
             noise = jax.random.uniform(start_key, frame.shape)
             burn_in = self.sweeps - self.averaged_sweeps
             machine = RBM(self.kernel, self.visible_bias, bias)

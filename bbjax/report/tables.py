@@ -39,7 +39,10 @@ def _cell(summary: Mapping[str, Any] | None) -> str:
     if not summary:
         return "-"
     error = summary.get("standard_error")
-    return number(summary["mean"]) + ("" if error is None else f" ± {float(f'{round(error, 12):.2g}'):g}")
+    if error is None:
+        return number(summary["mean"])
+    two_digits = float(f"{round(error, 12):.2g}")
+    return f"{number(summary['mean'])} ± {two_digits:g}"
 
 
 def scope(results: Results) -> str:

@@ -43,14 +43,22 @@ def _steps(folder: Path) -> list[int]:
     return sorted((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), reverse=True)
 
 
+class _OneAtATime(ocp.type_handlers.ArrayHandler):
+    """If one of several reads fails, each that is still under way prints a traceback."""
+
+    async def deserialize(self, infos: Any, args: Any = None) -> list[jax.Array]:
+        read = super().deserialize
+        return [(await read([info], [arg]))[0] for info, arg in zip(infos, args, strict=True)]
+
+
 def _restore(folder: Path, step: int, target: dict[str, Any]) -> dict[str, Any]:
     """Reads the fields named in `target` onto this machine's device, whatever wrote them."""
     sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
     arguments = jax.tree.map(lambda _: ocp.ArrayRestoreArgs(sharding=sharding), target)
     request = ocp.args.PyTreeRestore(target, restore_args=arguments, partial_restore=True)
-    restored: dict[str, Any] = ocp.PyTreeCheckpointer().restore(
-        folder.absolute() / str(step) / "default", request
-    )
+    registry = ocp.type_handlers.create_type_handler_registry((jax.Array, _OneAtATime()))
+    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=registry))
+    restored: dict[str, Any] = reader.restore(folder.absolute() / str(step) / "default", request)
     jax.tree.map(_require_same_shape, target, restored)
     return restored
 
