@@ -1,7 +1,6 @@
 """Runs that are killed, resumed, moved, damaged or started twice."""
 
 import errno
-import gc
 import json
 import shutil
 import signal
@@ -123,19 +122,23 @@ def test_a_damaged_checkpoint_and_a_cut_log_are_made_again(copy, tiny_run, cli):
     assert losses(copy) == losses(tiny_run)
 
 
-def test_a_damaged_checkpoint_prints_no_traceback(tmp_path, monkeypatch):
-    tracebacks = []
-    monkeypatch.setattr("sys.unraisablehook", tracebacks.append)
+def test_a_damaged_checkpoint_prints_no_traceback(tmp_path):
     weights = {f"w{i}": jax.random.normal(jax.random.key(i), (100, 100)) for i in range(40)}
     with checkpoints.saver(tmp_path) as save:
         for step in (1, 2):
             save(TrainState(jax.numpy.int32(step), weights, None, None), 1 / step)
-    largest = max((tmp_path / "2").rglob("d/*"), key=lambda path: path.stat().st_size)
-    largest.write_bytes(largest.read_bytes()[: largest.stat().st_size // 2])
-    assert checkpoints.restore_best(tmp_path, weights)[1] == 1
-    time.sleep(0.5)
-    gc.collect()  # Reads that outlive the failed one complain when they end or are collected.
-    assert not tracebacks
+    for path in (tmp_path / "2").rglob("d/*"):
+        if path.stat().st_size > 30_000:  # The arrays, but not their index.
+            path.write_bytes(path.read_bytes()[:20])
+    # In a process of its own, as pytest holds back what other threads complain of.
+    code = """
+import jax, pathlib, time
+from bbjax.training.checkpoints import restore_best
+print(restore_best(pathlib.Path(), {f"w{i}": jax.numpy.zeros((100, 100)) for i in range(40)})[1])
+time.sleep(1)
+"""
+    done = subprocess.run([BBJAX[0], "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "1\n" and "Traceback" not in done.stderr
 
 
 def test_the_best_checkpoint_outlives_later_ones(tmp_path):
