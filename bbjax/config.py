@@ -46,7 +46,7 @@ def base_config(model: str, variant: str = "", **sections: Mapping[str, Any]) ->
     """A locked config that holds every key, for a config file to adjust.
 
     Args:
-        model: `stacked`, `encoder_decoder`, `steady`, or `module:Class` for your own.
+        model: A bundled model, such as `steady`, or `module:Class` for your own.
         variant: "", "smoke" or "quick". It shrinks the data and the scoring, not the model.
         **sections: The recipe's `data`, `train` or `eval` values, set before the variant's.
     """

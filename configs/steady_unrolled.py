@@ -1,7 +1,7 @@
 """`steady`, learning from its own predictions: the second of the shipped weights' two stages.
 
     bbjax train --config=steady             # the first stage, into runs/steady
-    bbjax train --config=steady_unrolled    # half an hour of one core
+    bbjax train --config=steady_unrolled    # 20 minutes of one core
 
 Its `:quick` goes on from `steady:quick`. docs/steady.md has the scores.
 """

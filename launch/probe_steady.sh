@@ -22,10 +22,13 @@ ablate() {
   keep "$1"
 }
 
-# The whole second stage, from runs/steady, with 48 target frames in each update.
+# The shipped weights, or their whole second stage from runs/steady without unrolling. Both have 48
+# target frames in each update.
 unroll() {
-  bbjax train --config=steady_unrolled --workdir="$runs/$1" "--config.$1" \
-    --config.train.batch_size=$((48 / ${1#*=})) \
+  local command=(eval --model=steady)
+  [[ $1 == shipped ]] ||
+    command=(train --config=steady_unrolled "--config.$1" --config.train.batch_size=48)
+  bbjax "${command[@]}" --workdir="$runs/$1" \
     "${on_validation[@]}" --config.eval.videos=0 "${long_run[@]}"
   keep "$1"
 }
@@ -45,7 +48,7 @@ ablation)
   ;;
 unroll)
   action=unroll
-  changes=(train.horizon={1,6})
+  changes=(shipped train.horizon=1)
   ;;
 limits)
   action=probe
