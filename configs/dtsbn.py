@@ -1,7 +1,7 @@
 """The deep temporal sigmoid belief network, one of the earlier models in the paper's Table 1.
 
     bbjax train --config=dtsbn
-    bbjax train --config=dtsbn:quick    # about a minute of training on 2 cores
+    bbjax train --config=dtsbn:quick    # about a minute of training
 
 Published: MSE 2.79 at one step. docs/earlier-models.md has the scores and the published recipe.
 """
