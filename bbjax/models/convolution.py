@@ -27,12 +27,18 @@ def plain_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 @jax.custom_vjp
 def cpu_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`plain_convolution`, with gradients that a CPU computes quickly."""
+    """`plain_convolution`, in the forms that a CPU computes quickly."""
+    # XLA gathers channels four at a time if it can: 12 take a third of the time of 11.
+    extra = -x.shape[-1] % 4 if x.shape[-1] > 4 else 0
+    if extra:
+        x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, extra)))
+        kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, extra), (0, 0)))
+        x, kernel = jax.lax.optimization_barrier((x, kernel))
     return plain_convolution(x, kernel)
 
 
 def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return plain_convolution(x, kernel), (x, kernel)
+    return cpu_convolution(x, kernel), (x, kernel)
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:

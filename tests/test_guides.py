@@ -1,0 +1,79 @@
+"""Runs the code in the guides, with smaller numbers."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from bbjax.config import load_settings
+from bbjax.main import parse
+from tests.helpers import CONFIGS, ROOT, results
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def follow(guide, cli, smaller):
+    page = ROOT / "docs" / guide
+    for code in blocks(page, "python"):
+        Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
+    for program, *words in commands(page):
+        words = [smaller.get(word, word) for word in words]
+        if program == "bbjax":
+            cli(*words)
+        else:
+            subprocess.run([sys.executable, *words], check=True)
+
+
+def test_from_a_folder_of_videos_to_a_forecast(cli):
+    follow(
+        "your-videos.md", cli, {"898": "20", "--config.train.steps=3000": "--config.train.steps=40"}
+    )
+    scores = results(Path("runs/digits"))
+    last_frame = scores["baselines"]["last_frame"]
+    assert scores["one_step"]["mse"]["mean"] < last_frame["one_step"]["mse"]["mean"]
+    assert scores["protocol"]["balls"] is None
+    with Image.open("future.gif") as future:
+        assert (future.size, future.n_frames) == ((48, 48), 50)
+
+
+def test_a_model_in_one_file_and_one_config(cli):
+    config = "--config=two_frames_config.py"
+    follow("add-a-model.md", cli, {f"{config}:quick": f"{config}:smoke"})
+    scores = json.loads(Path("runs/two_frames/results-balls=2.json").read_text())
+    assert scores["parameters"] == (25 * 2 + 1) * 16 + (9 * 16 + 1) * 16 + 17
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    for program, *words in commands(page):
+        flags = parse(words) if program == "bbjax" else None
+        if flags and flags.command == "train" and ".py" not in flags.config:
+            load_settings(flags.config, flags.overrides)
+    for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / link).exists(), link
+
+
+def test_every_config_key_is_documented():
+    text = (ROOT / "docs" / "configs.md").read_text(encoding="utf-8")
+    keys = {key for name in CONFIGS for key in load_settings(name).flat()}
+    assert [key for key in keys if f"`{key}`" not in text] == []
+
+
+def test_the_readmes_python_prints_an_error_below_the_papers(capsys):
+    (code,) = blocks(ROOT / "README.md", "python")
+    exec(code)
+    assert 0 < float(capsys.readouterr().out) < 27.13
