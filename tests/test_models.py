@@ -82,7 +82,7 @@ def test_the_scored_prediction_depends_on_the_seed_and_the_context_but_not_the_t
     predict = Predictor(model, shaken(variables, 0.3)).predict
 
     def scored(inverted=None, seed=0):
-        video = drifting(1, 5, 8, 8, 1) / np.float32(255)
+        video = drifting(32, 5, 8, 8, 1) / np.float32(255)  # In just one, samples may coincide.
         if inverted:
             video[:, inverted] = 1 - video[:, inverted]
         group = protocol._Group(video, video, None, None)
