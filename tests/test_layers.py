@@ -20,7 +20,13 @@ def normal(*shape):
 
 @pytest.mark.parametrize(
     ("shape", "size", "outputs"),
-    [((2, 9, 12, 3), 7, 8), ((1, 5, 4, 1), 3, 2), ((3, 2, 3, 7), 5, 4), ((2, 4, 4, 3), 1, 2)],
+    [
+        ((2, 9, 12, 3), 7, 8),
+        ((1, 5, 4, 1), 3, 2),
+        ((3, 2, 3, 2), 5, 4),
+        ((3, 2, 3, 7), 5, 4),
+        ((2, 4, 4, 3), 1, 2),
+    ],
 )
 def test_the_fast_convolution_has_autodiffs_gradients(shape, size, outputs):
     x, kernel = normal(*shape), normal(size, size, shape[-1], outputs) / size

@@ -19,6 +19,13 @@ def _uniform_within(bound: float) -> nn.initializers.Initializer:
     return init  # type: ignore[return-value]
 
 
+def lstm_update(gates: jax.Array, c: jax.Array, forget_bias: float = 0.0) -> CellState:
+    """The next `(h, c)`, from the four gates' logits side by side."""
+    i, f, o, g = jnp.split(gates, 4, axis=-1)
+    c = nn.sigmoid(f + forget_bias) * c + nn.sigmoid(i) * jnp.tanh(g)
+    return nn.sigmoid(o) * jnp.tanh(c), c
+
+
 class LSTMCell(nn.Module):
     """An LSTM cell with no peepholes and no forget bias, initialised as in PyTorch.
 
@@ -42,9 +49,7 @@ class LSTMCell(nn.Module):
         else:
             init = _uniform_within((self.kernel**2 * joined.shape[-1]) ** -0.5)
             gates = Conv(4 * width, self.kernel, init, init, name="gates")(joined)
-        i, f, o, g = jnp.split(gates, 4, axis=-1)
-        c = nn.sigmoid(f) * c + nn.sigmoid(i) * jnp.tanh(g)
-        h = nn.sigmoid(o) * jnp.tanh(c)
+        h, c = lstm_update(gates, c)
         return (h, c), h
 
 
@@ -79,8 +84,8 @@ class Stack(nn.Module):
         return tuple((zero, zero) for zero in zeros)
 
 
-def read_frames(stack: Stack, frames: jax.Array) -> StackState:
-    """Runs a bound stack from its zero state through `[N, T, ...]`; returns the last state."""
+def read_frames(stack: nn.Module, frames: jax.Array) -> Any:
+    """Runs a bound cell from its `zero_state` through `[N, T, ...]`; returns the last state."""
     scan = nn.scan(
         lambda cell, state, x: (cell(state, x)[0], None),
         variable_broadcast="params",

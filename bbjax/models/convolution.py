@@ -28,7 +28,7 @@ def plain_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
 @jax.custom_vjp
 def cpu_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`plain_convolution`, in the forms that a CPU computes quickly."""
-    # XLA gathers channels four at a time if it can: 12 take a third of the time of 11.
+    # XLA is far quicker on a multiple of four channels: at 7 x 7, 12 take a third as long as 11.
     extra = -x.shape[-1] % 4 if x.shape[-1] > 4 else 0
     if extra:
         x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, extra)))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
+from bbjax.models.cells import CellState, lstm_update, read_frames
 from bbjax.models.convolution import Conv
 from bbjax.models.rollout import rollout, weighted_mse
 
@@ -51,9 +52,7 @@ class PGNCell(nn.Module):
 
         h, c = state
         joined = jnp.concatenate([code.reshape(len(code), -1), h], axis=-1)
-        i, f, o, g = jnp.split(nn.Dense(4 * self.units, name="gates")(joined), 4, axis=-1)
-        c = nn.sigmoid(f + 1) * c + nn.sigmoid(i) * jnp.tanh(g)
-        h = nn.sigmoid(o) * jnp.tanh(c)
+        h, c = lstm_update(nn.Dense(4 * self.units, name="gates")(joined), c, forget_bias=1.0)
 
         size = math.prod(code.shape[1:])
         x = h if self.units == size else nn.Dense(size, name="resize")(h)
@@ -61,6 +60,11 @@ class PGNCell(nn.Module):
         x = _trim(conv("decode_1", _upsample(x), colours))[:, :height, :width]
         # The gradient passes the clip, or a pixel that fell below zero could never recover.
         return (h, c), x + jax.lax.stop_gradient(x.clip(0, 1) - x)
+
+    @nn.nowrap
+    def zero_state(self, frame: jax.Array) -> CellState:
+        zero = jnp.zeros((len(frame), self.units))
+        return zero, zero
 
 
 class PGN(Model):
@@ -84,21 +88,13 @@ class PGN(Model):
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         inputs = clips[:, :-1]
-        _, predicted = rollout(
-            self.cell, self._start(clips), inputs.shape[1], inputs, lesson.own_input
-        )
+        carry = self.cell.zero_state(clips[:, 0]), clips[:, 0]
+        _, predicted = rollout(self.cell, carry, inputs.shape[1], inputs, lesson.own_input)
         last = lesson.context - 1
         return weighted_mse(predicted[:, last:], clips[:, last + 1 :], lesson.weight[last:])
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        steps = context.shape[1] - 1
-        never = jnp.zeros(steps, bool)
-        (state, _), _ = rollout(self.cell, self._start(context), steps, context[:, :-1], never)
-        return state, context[:, -1]
+        return read_frames(self.cell, context[:, :-1]), context[:, -1]
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         return rollout(self.cell, carry, steps)
-
-    def _start(self, videos: jax.Array) -> Carry:
-        zero = jnp.zeros((len(videos), self.units))
-        return (zero, zero), videos[:, 0]
