@@ -19,8 +19,13 @@ def hardware() -> str:
         return str(device.device_kind)
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"CPU ({named[1] if named else platform.machine()}), {cores} core{'s' * (cores != 1)}"
+    name, count = named[1] if named else platform.machine(), cores()
+    return f"CPU ({name}), {count} core{'s' * (count != 1)}"
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def versions() -> dict[str, str]:

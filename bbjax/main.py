@@ -51,6 +51,9 @@ def _parser() -> _Parser:
     )
     flag("--config", required=True, help=_CONFIG_HELP)
     flag("--workdir", help="the run's folder (default: runs/CONFIG[-VARIANT])")
+    flag("--coordinator", metavar="HOST:PORT", help="on several hosts: where process 0 listens")
+    flag("--processes", type=int, metavar="N", help="how many share the run")
+    flag("--process-id", type=int, metavar="I", help="this one's number, from 0")
 
     flag = command(
         "eval",

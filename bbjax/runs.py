@@ -16,10 +16,11 @@ from bbjax.settings import Settings
 
 FORMAT_VERSION = 1
 
-# These change neither the weights nor what "best" means, so a rerun may change them.
+# These change neither what is learnt nor what "best" means, so a rerun may change them.
 _FREE_KEYS = {
     *("name", "data.source", "data.cache_dir"),
     *("train.steps", "train.log_every", "train.checkpoint_every", "train.tensorboard"),
+    *("train.remat", "train.accumulate", "train.feed"),
     *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),
 }
 

@@ -88,16 +88,26 @@ class TrainSettings:
     log_every: int = 25
     checkpoint_every: int = 375
     tensorboard: bool = False
+    remat: bool = False
+    accumulate: int = 1
+    feed: str = "auto"
 
     def __post_init__(self) -> None:
         _at_least("train", self, 1, "steps", "batch_size", "context", "horizon", "level_steps")
         _at_least("train", self, 1, "validation_videos", "log_every", "checkpoint_every")
+        _at_least("train", self, 1, "accumulate")
         _at_least("train", self, 0, "warmup_steps", "weight_decay", "clip_norm")
         _one_of("train.regime", self.regime, "forced", "blind", "curriculum", "growing")
         _one_of("train.placement", self.placement, "last", "random")
         _one_of("train.clip_start", self.clip_start, "first", "random")
         _one_of("train.optimizer", self.optimizer, "adam", "muon")
         _one_of("train.select", self.select, "rollout", "one_step")
+        _one_of("train.feed", self.feed, "auto", "device", "host")
+        require(
+            self.batch_size % self.accumulate == 0,
+            f"train.batch_size ({self.batch_size}) must be a multiple of train.accumulate "
+            f"({self.accumulate})",
+        )
         require(self.learning_rate > 0, "train.learning_rate must be positive")
         require(0 <= self.decay_fraction <= 1, "train.decay_fraction must be from 0 to 1")
         require(0 <= self.average < 1, "train.average must be from 0 up to 1")
@@ -143,7 +153,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, f"seed must be from 0 up to 2^31, not {self.seed}")
-        _one_of("precision", self.precision, "default", "highest")
+        _one_of("precision", self.precision, "default", "highest", "bfloat16")
         if not self.data.path:
             self.require_frames(self.data.frames)
 

@@ -63,6 +63,15 @@ def assert_same_arrays(first, second):
     jax.tree.map(np.testing.assert_array_equal, first, second)
 
 
+def assert_close(found, expected, share):
+    """Each array to within a share of its largest value."""
+
+    def check(ours, theirs):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max() + 1e-9)
+
+    jax.tree.map(check, found, expected)
+
+
 def drifting(count, frames, height, width, channels, seed=0):
     """uint8 videos of waves that move slowly, and reach both 0 and 255."""
     rng = np.random.default_rng(seed)

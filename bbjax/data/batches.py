@@ -1,16 +1,11 @@
 """Training batches. Each depends only on the seed and its step, so a resumed run repeats them."""
 
-import collections
 import functools
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from bbjax.data.videos import Videos, add_noise
 from bbjax.settings import Settings
-
-_BATCHES_AHEAD = 2
 
 
 class Batches:
@@ -28,34 +23,32 @@ class Batches:
         self._epoch_order = functools.lru_cache(maxsize=2)(self._shuffle)
 
     def __call__(self, step: int) -> np.ndarray:
+        picks, rng = self._draw(step)
+        clips = np.stack([self._clip(*pick) for pick in picks.tolist()])
+        return add_noise(self._videos.to_unit(clips), self._settings.data.noise, rng)
+
+    def picks(self, step: int) -> np.ndarray:
+        """`[batch, 5]`: each clip's video, its first frame, and -1 for each reflection to make."""
+        return self._draw(step)[0]
+
+    def _draw(self, step: int) -> tuple[np.ndarray, np.random.Generator]:
         size = self._settings.train.batch_size
         rng = np.random.default_rng([self._settings.seed, 1, step])
-        clips = np.stack([self._clip(step * size + offset, rng) for offset in range(size)])
-        return add_noise(self._videos.to_unit(clips), self._settings.data.noise, rng)
+        picks = [self._pick(step * size + offset, rng) for offset in range(size)]
+        return np.array(picks, np.int32), rng
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         return np.random.default_rng([self._settings.seed, 0, epoch]).permutation(self._slots)
 
-    def _clip(self, number: int, rng: np.random.Generator) -> np.ndarray:
+    def _pick(self, number: int, rng: np.random.Generator) -> tuple[int, ...]:
         train = self._settings.train
         epoch, place = divmod(number, len(self._slots))
-        video = self._videos.items[self._epoch_order(epoch)[place]]
-        start = 0 if self._at_start else int(rng.integers(video.length - train.clip_frames + 1))
-        clip = video.span(start, train.clip_frames).raw()
-        return _random_symmetry(clip, rng) if train.augment else clip
+        video = self._epoch_order(epoch)[place]
+        starts = self._videos.items[video].length - train.clip_frames + 1
+        start = 0 if self._at_start else int(rng.integers(starts))
+        return video, start, *(rng.choice((-1, 1), 3) if train.augment else (1, 1, 1))
 
-
-def _random_symmetry(clip: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    rows, columns, transpose = rng.choice((-1, 1), 3)
-    clip = clip[:, ::rows, ::columns]
-    return clip.swapaxes(1, 2) if transpose < 0 and clip.shape[1] == clip.shape[2] else clip
-
-
-def prefetch(make: Callable[[int], np.ndarray], steps: range) -> Iterator[np.ndarray]:
-    """Yields `make(step)` for each step, working ahead in a thread."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = collections.deque(pool.submit(make, step) for step in steps[:_BATCHES_AHEAD])
-        for step in steps[_BATCHES_AHEAD:]:
-            pending.append(pool.submit(make, step))
-            yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+    def _clip(self, video: int, start: int, rows: int, columns: int, transpose: int) -> np.ndarray:
+        clip = self._videos.items[video].span(start, self._settings.train.clip_frames).raw()
+        clip = clip[:, ::rows, ::columns]
+        return clip.swapaxes(1, 2) if transpose < 0 and clip.shape[1] == clip.shape[2] else clip

@@ -20,6 +20,7 @@ class Lesson:
         step: The number of updates made so far.
         key: Randomness for this update.
         context: How many frames come before the first that may be the model's own.
+        remat: Whether to save memory by computing each frame again for the gradient.
     """
 
     own_input: jax.Array
@@ -27,6 +28,7 @@ class Lesson:
     step: jax.Array
     key: jax.Array
     context: int = flax.struct.field(pytree_node=False)
+    remat: bool = flax.struct.field(pytree_node=False, default=False)
 
 
 class Model(nn.Module):
@@ -62,3 +64,16 @@ class Model(nn.Module):
     def follows_regimes(self) -> bool:
         """False if `loss` ignores the lesson's masks; any regime but `forced` is then refused."""
         return True
+
+    @property
+    def averages_clips(self) -> bool:
+        """True if `loss` is a mean over clips, with no randomness and no running statistics.
+
+        Each device then takes the gradient of its own clips, and they meet once in a step.
+        """
+        return False
+
+    @property
+    def cpu_pass_clips(self) -> int:
+        """If it `averages_clips`, how many a CPU's core should take at once; 0 if no matter."""
+        return 0

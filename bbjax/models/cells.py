@@ -1,5 +1,6 @@
 """The paper's LSTM cell, dense or convolutional, and stacks of it."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -7,9 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from bbjax.models.convolution import Conv
+from bbjax.models.products import Dense, product
+from bbjax.models.rollout import Form, form_of
+from bbjax.models.spectral import Packing
 
 CellState = tuple[jax.Array, jax.Array]
 StackState = tuple[CellState, ...]
+
+# Past these, the spectral form's weights outweigh the frames that they multiply.
+_SPECTRAL_MOST_CHANNELS = 32
+_SPECTRAL_LEAST_SIDE = 16
 
 
 def _uniform_within(bound: float) -> nn.initializers.Initializer:
@@ -19,9 +27,11 @@ def _uniform_within(bound: float) -> nn.initializers.Initializer:
     return init  # type: ignore[return-value]
 
 
-def lstm_update(gates: jax.Array, c: jax.Array, forget_bias: float = 0.0) -> CellState:
+def lstm_update(
+    gates: jax.Array, c: jax.Array, forget_bias: float = 0.0, axis: int = -1
+) -> CellState:
     """The next `(h, c)`, from the four gates' logits side by side."""
-    i, f, o, g = jnp.split(gates, 4, axis=-1)
+    i, f, o, g = jnp.split(gates, 4, axis)
     c = nn.sigmoid(f + forget_bias) * c + nn.sigmoid(i) * jnp.tanh(g)
     return nn.sigmoid(o) * jnp.tanh(c), c
 
@@ -45,7 +55,7 @@ class LSTMCell(nn.Module):
         joined, width = jnp.concatenate([x, h], axis=-1), h.shape[-1]
         if self.kernel is None:
             init = _uniform_within(width**-0.5)
-            gates = nn.Dense(4 * width, kernel_init=init, bias_init=init, name="gates")(joined)
+            gates = Dense(4 * width, kernel_init=init, bias_init=init, name="gates")(joined)
         else:
             init = _uniform_within((self.kernel**2 * joined.shape[-1]) ** -0.5)
             gates = Conv(4 * width, self.kernel, init, init, name="gates")(joined)
@@ -74,7 +84,7 @@ class Stack(nn.Module):
             layer, y = LSTMCell(kernel, name=f"layer_{index}")(layer, y)
             layers.append(layer)
         if self.readout:
-            y = nn.Dense(x.shape[-1], name="readout")(jnp.concatenate([h for h, _ in layers], -1))
+            y = Dense(x.shape[-1], name="readout")(jnp.concatenate([h for h, _ in layers], -1))
         return tuple(layers), y
 
     @nn.nowrap
@@ -83,14 +93,52 @@ class Stack(nn.Module):
         zeros = [jnp.zeros((*x.shape[:-1], width), x.dtype) for width in self.widths]
         return tuple((zero, zero) for zero in zeros)
 
+    @nn.nowrap
+    def fast_form(self, x: jax.Array) -> Form | None:
+        """The same cell on packed frames, where that is quicker."""
+        if jax.default_backend() != "cpu" or not suits_spectral(self.widths, self.kernels, x.shape):
+            return None
+        packing, params = Packing(*x.shape[:3]), self.variables["params"]
+        gates = [params[f"layer_{index}"]["gates"] for index in range(len(self.widths))]
+        convolutions = [packing.convolution(layer["kernel"]) for layer in gates]
+        # Computing the gates again is quicker than storing them, and halves the memory.
+        update = jax.checkpoint(functools.partial(lstm_update, axis=1), prevent_cse=False)
 
-def read_frames(stack: nn.Module, frames: jax.Array) -> Any:
-    """Runs a bound cell from its `zero_state` through `[N, T, ...]`; returns the last state."""
-    scan = nn.scan(
-        lambda cell, state, x: (cell(state, x)[0], None),
-        variable_broadcast="params",
-        split_rngs={"params": False},
-        in_axes=1,
+        def cell(state: StackState, y: jax.Array) -> tuple[StackState, jax.Array]:
+            layers = []
+            for (h, c), layer, convolve in zip(state, gates, convolutions, strict=True):
+                logits = convolve(jnp.concatenate([y, h], 1)) + layer["bias"][None, :, None]
+                y, c = update(logits, c)
+                layers.append((y, c))
+            if self.readout:
+                joined, linear = jnp.concatenate([h for h, _ in layers], 1), params["readout"]
+                kernel = jnp.broadcast_to(linear["kernel"].T, (len(y), *linear["kernel"].T.shape))
+                y = product(kernel, joined) + linear["bias"][None, :, None]
+            return tuple(layers), y
+
+        return Form(cell, packing.pack, packing.unpack)
+
+
+def suits_spectral(widths: tuple[int, ...], kernels: tuple[int, ...], shape: Any) -> bool:
+    """Whether a CPU runs these layers on inputs `[..., H, W, C]` more quickly in packed form."""
+    return (
+        bool(kernels)
+        and max(*widths, shape[-1]) <= _SPECTRAL_MOST_CHANNELS
+        and min(shape[-3:-1]) >= max(_SPECTRAL_LEAST_SIDE, *kernels)
     )
+
+
+def read_frames(stack: Any, frames: jax.Array, remat: bool = False) -> Any:
+    """Runs a bound cell from its `zero_state` through `[N, T, ...]`; returns the last state."""
     first = jnp.zeros((len(frames), *frames.shape[2:]), frames.dtype)  # T may be 0.
-    return scan(stack, stack.zero_state(first), frames)[0]
+    state = stack.zero_state(first)
+    if not frames.shape[1]:
+        return state
+    form = form_of(stack, state, first)
+
+    def step(state: Any, x: jax.Array) -> tuple[Any, None]:
+        return form.cell(state, x)[0], None
+
+    body = jax.checkpoint(step, prevent_cse=False) if remat else step
+    state, _ = jax.lax.scan(body, jax.tree.map(form.pack, state), form.pack(frames).swapaxes(0, 1))
+    return jax.tree.map(form.unpack, state)

@@ -8,6 +8,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from bbjax.models.products import operands, product
+
 
 def _correlate(x: jax.Array, kernel: jax.Array, reach: tuple[int, int]) -> jax.Array:
     padding = [(reach[0], reach[0]), (reach[1], reach[1])]
@@ -58,8 +60,11 @@ cpu_convolution.defvjp(_forward, _backward)
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """The fastest form of `plain_convolution` on the platform that runs it."""
     if kernel.shape[:2] == (1, 1):
-        return x @ kernel[0, 0]
-    return jax.lax.platform_dependent(x, kernel, cpu=cpu_convolution, default=plain_convolution)
+        return product(x, kernel[0, 0])
+    y: jax.Array = jax.lax.platform_dependent(
+        *operands(x, kernel), cpu=cpu_convolution, default=plain_convolution
+    )
+    return y.astype(x.dtype)
 
 
 class Conv(nn.Module):

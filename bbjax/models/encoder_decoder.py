@@ -1,5 +1,7 @@
 """The paper's sequence-to-sequence models, with one decoder or two."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -37,13 +39,14 @@ class EncoderDecoder(Recurrent):
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         x, last = self.to_inputs(clips), lesson.context - 1
         context, future = x[:, : last + 1], x[:, last + 1 :]
-        carry, own_input = self._encode(context), lesson.own_input[last:]
-        loss = _decoder_loss(self.decoder, carry, future, own_input, lesson.weight[last:])
+        carry, own_input = self._encode(context, lesson.remat), lesson.own_input[last:]
+        decoder_loss = functools.partial(_decoder_loss, carry=carry, remat=lesson.remat)
+        loss = decoder_loss(self.decoder, future, own_input, lesson.weight[last:])
         if self.reconstruct:
             # The second decoder follows the first one's regime, whose last choice carries on.
             own_input = own_input[jnp.minimum(jnp.arange(last + 1), len(own_input) - 1)]
             past, weight = context[:, ::-1], jnp.ones(last + 1)
-            loss += _decoder_loss(self.reconstructor, carry, past, own_input, weight)
+            loss += decoder_loss(self.reconstructor, past, own_input, weight)
         return loss
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
@@ -53,16 +56,21 @@ class EncoderDecoder(Recurrent):
         carry, predicted = rollout(self.decoder, carry, steps)
         return carry, self.to_videos(predicted)
 
-    def _encode(self, context: jax.Array) -> Carry:
-        state, last_frame = read_frames(self.encoder, context), context[:, -1]
+    def _encode(self, context: jax.Array, remat: bool = False) -> Carry:
+        state, last_frame = read_frames(self.encoder, context, remat), context[:, -1]
         if self.bottleneck:
             state = (state[-1], *self.decoder.zero_state(last_frame)[1:])
         return state, last_frame
 
 
 def _decoder_loss(
-    decoder: Stack, carry: Carry, targets: jax.Array, own_input: jax.Array, weight: jax.Array
+    decoder: Stack,
+    targets: jax.Array,
+    own_input: jax.Array,
+    weight: jax.Array,
+    carry: Carry,
+    remat: bool,
 ) -> jax.Array:
     inputs = jnp.concatenate([carry[1][:, None], targets[:, :-1]], axis=1)
-    _, predicted = rollout(decoder, carry, targets.shape[1], inputs, own_input)
+    _, predicted = rollout(decoder, carry, targets.shape[1], inputs, own_input, remat=remat)
     return weighted_mse(predicted, targets, weight)

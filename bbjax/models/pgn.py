@@ -10,6 +10,7 @@ from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
 from bbjax.models.cells import CellState, lstm_update, read_frames
 from bbjax.models.convolution import Conv
+from bbjax.models.products import Dense
 from bbjax.models.rollout import rollout, weighted_mse
 
 
@@ -52,10 +53,10 @@ class PGNCell(nn.Module):
 
         h, c = state
         joined = jnp.concatenate([code.reshape(len(code), -1), h], axis=-1)
-        h, c = lstm_update(nn.Dense(4 * self.units, name="gates")(joined), c, forget_bias=1.0)
+        h, c = lstm_update(Dense(4 * self.units, name="gates")(joined), c, forget_bias=1.0)
 
         size = math.prod(code.shape[1:])
-        x = h if self.units == size else nn.Dense(size, name="resize")(h)
+        x = h if self.units == size else Dense(size, name="resize")(h)
         x = nn.relu(conv("decode_0", _grow(_upsample(x.reshape(code.shape)))))
         x = _trim(conv("decode_1", _upsample(x), colours))[:, :height, :width]
         # The gradient passes the clip, or a pixel that fell below zero could never recover.
@@ -89,7 +90,9 @@ class PGN(Model):
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         inputs = clips[:, :-1]
         carry = self.cell.zero_state(clips[:, 0]), clips[:, 0]
-        _, predicted = rollout(self.cell, carry, inputs.shape[1], inputs, lesson.own_input)
+        _, predicted = rollout(
+            self.cell, carry, inputs.shape[1], inputs, lesson.own_input, remat=lesson.remat
+        )
         last = lesson.context - 1
         return weighted_mse(predicted[:, last:], clips[:, last + 1 :], lesson.weight[last:])
 

@@ -10,9 +10,11 @@ import numpy as np
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Model, Variables
+from bbjax.models.compiler import jit_for
 
 _CHUNK_FRAMES = 100
 _BATCH_VIDEOS = 16
+_LARGE_BATCH_VIDEOS = 64
 _CHUNK_VALUES = 2**24
 
 
@@ -25,8 +27,9 @@ def _advance(model: Model, steps: int, variables: Variables, carry: Carry) -> An
     return carry, frames.clip(0, 1)  # type: ignore[union-attr]
 
 
-_jitted_read = jax.jit(_read, static_argnums=0)
-_jitted_advance = jax.jit(_advance, static_argnums=(0, 1))
+@functools.lru_cache(maxsize=32)  # Each checkpoint's Predictor finds its model compiled.
+def _programs(model: Model) -> tuple[jax.stages.Wrapped, jax.stages.Wrapped]:
+    return jit_for(model, _read, static_argnums=0), jit_for(model, _advance, static_argnums=(0, 1))
 
 
 class Predictor:
@@ -35,7 +38,7 @@ class Predictor:
     Attributes:
         model: The Flax module.
         variables: Its weights.
-        precision: The precision of matrix products: "default" or "highest".
+        precision: The precision of matrix products: "default", "highest" or "bfloat16".
     """
 
     def __init__(self, model: Model, variables: Variables, precision: str = "default") -> None:
@@ -80,20 +83,27 @@ class Predictor:
         least = self.model.min_context
         require(shape[1] >= least, f"the model needs {least} or more frames, not {shape[1]}")
 
+    def _batch_videos(self) -> int:
+        if not self.model.averages_clips:
+            return _BATCH_VIDEOS  # What a model samples for a seed depends on this.
+        on_cpu = jax.default_backend() == "cpu"
+        return (on_cpu and self.model.cpu_pass_clips) or _LARGE_BATCH_VIDEOS
+
     def _pieces(
         self, context: np.ndarray, horizon: int, seed: int
     ) -> Iterator[tuple[int, int, np.ndarray]]:
-        batch = min(len(context), _BATCH_VIDEOS)
+        batch = min(len(context), self._batch_videos())
         room = max(1, _CHUNK_VALUES // (batch * math.prod(self.model.frame_shape)))
         chunk = min(horizon, _CHUNK_FRAMES, room)
         precision = functools.partial(jax.default_matmul_precision, self.precision)
+        read, advance = _programs(self.model)
         for first in range(0, len(context), batch):
             # The last batch and the last chunk run at full size too, so each compiles once.
             videos = context.take(range(first, first + batch), axis=0, mode="clip")
             key = jax.random.key(seed + first)
             with precision():
-                carry = _jitted_read(self.model, self.variables, videos, key)
+                carry = read(self.model, self.variables, videos, key)
             for frame in range(0, horizon, chunk):
                 with precision():
-                    carry, frames = _jitted_advance(self.model, chunk, self.variables, carry)
+                    carry, frames = advance(self.model, chunk, self.variables, carry)
                 yield first, frame, np.asarray(frames)[: len(context) - first, : horizon - frame]

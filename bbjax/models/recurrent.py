@@ -6,8 +6,10 @@ import jax
 
 from bbjax.errors import require
 from bbjax.models.base import Model
-from bbjax.models.cells import Stack
+from bbjax.models.cells import Stack, suits_spectral
 from bbjax.models.patches import fold, unfold
+
+_CACHED_PIXELS = 4 * 60 * 60  # A layer's arrays for more than these fall out of a core's cache.
 
 
 class Recurrent(Model):
@@ -41,6 +43,17 @@ class Recurrent(Model):
             f"model.kernels must be odd and positive, not {self.kernels}",
         )
         super().__post_init__()
+
+    @property
+    def averages_clips(self) -> bool:
+        return True
+
+    @property
+    def cpu_pass_clips(self) -> int:
+        height, width = (-(-side // self.patch) for side in self.frame_shape[:2])
+        shape = (height, width, self.frame_shape[2] * self.patch**2)
+        spectral = suits_spectral(self.channels, self.kernels, shape)
+        return max(1, _CACHED_PIXELS // (height * width)) if spectral else 0
 
     def predicting_stack(self, widths: tuple[int, ...], kernels: tuple[int, ...]) -> Stack:
         """A stack whose output is shaped like its input."""

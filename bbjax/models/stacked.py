@@ -17,7 +17,9 @@ class Stacked(Recurrent):
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         x = self.to_inputs(clips)
         carry = (self.stack.zero_state(x[:, 0]), x[:, 0])
-        _, predicted = rollout(self.stack, carry, x.shape[1] - 1, x[:, :-1], lesson.own_input)
+        _, predicted = rollout(
+            self.stack, carry, x.shape[1] - 1, x[:, :-1], lesson.own_input, remat=lesson.remat
+        )
         return weighted_mse(predicted, x[:, 1:], lesson.weight)
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:

@@ -95,9 +95,8 @@ class Steady(Model):
         seen = self._noisy(x[:, last + 1 - self.window : last + 1], lesson.key)
         inputs = jnp.concatenate([seen[:, -1:], x[:, last + 1 : -1]], axis=1)
         carry = Window(jnp.unstack(seen[:, :-1], axis=1)), seen[:, -1]
-        _, logits = rollout(
-            self._cell(), carry, inputs.shape[1], inputs, lesson.own_input[last:], nn.sigmoid
-        )
+        own_input, steps = lesson.own_input[last:], inputs.shape[1]
+        _, logits = rollout(self._cell(), carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
         # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.
         truth = x[:, last + 1 :].clip(0, 1)
         excess = optax.sigmoid_binary_cross_entropy(logits, truth) - entr(truth) - entr(1 - truth)

@@ -13,6 +13,7 @@ import orbax.checkpoint as ocp
 
 from bbjax.errors import UserError
 from bbjax.models.base import Variables
+from bbjax.training.devices import is_first_process
 from bbjax.training.step import TrainState
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def restore_latest(folder: Path, target: TrainState) -> TrainState | None:
             log.debug("Checkpoint %d: %r", step, error)
             damaged.append(step)
             continue
-        for bad in damaged:
+        for bad in damaged if is_first_process() else []:
             aside = Path(tempfile.mkdtemp(prefix=f"damaged-{bad}-", dir=folder.parent))
             (folder / str(bad)).rename(aside / str(bad))
             log.warning("Checkpoint %d is damaged; moved it to %s.", bad, aside)

@@ -5,11 +5,11 @@ import logging
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
-from bbjax.data.batches import Batches, prefetch
 from bbjax.data.splits import load_split
 from bbjax.data.videos import Videos
 from bbjax.errors import UserError, require
@@ -20,10 +20,13 @@ from bbjax.models.base import Model
 from bbjax.models.predictor import Predictor
 from bbjax.models.registry import build_model, count_parameters
 from bbjax.runs import Recipe, Run
-from bbjax.settings import Settings
-from bbjax.training import checkpoints
+from bbjax.settings import Settings, TrainSettings
+from bbjax.training import checkpoints, devices
+from bbjax.training.feeds import make_feed
+from bbjax.training.memory import explaining_exhaustion
 from bbjax.training.progress import Progress
-from bbjax.training.step import TrainState, fresh_variables, initial_state, make_step
+from bbjax.training.step import TrainState, fresh_variables, initial_state
+from bbjax.training.stepper import Stepper
 from bbjax.training.trained import borrow_weights
 
 log = logging.getLogger(__name__)
@@ -45,31 +48,32 @@ def checked_model(settings: Settings) -> Model:
         f"{settings.model['name']} learns from true frames only: train.regime must be forced",
     )
     jax.eval_shape(lambda: fresh_variables(model, settings))
+    devices.training_mesh(settings.train)
     return model
 
 
+@explaining_exhaustion()
 def train(model: Model, settings: Settings, run: Run) -> None:
     """Brings a locked run up to `train.steps`, from its latest checkpoint if it has one."""
     state = _starting_state(model, settings, run)
     start, steps = int(state.step), settings.train.steps
-    if start <= steps:
+    if start <= steps and devices.is_first_process():
         write_text(run.config, Recipe(settings, model.frame_shape).to_json())
     if start >= steps:
         log.info("%s already has %d steps; raise train.steps to go on.", run.folder, start)
         return
-    size = count_parameters(state.variables)
+    mesh, size = devices.training_mesh(settings.train), count_parameters(state.variables)
     verb = f"Resuming from step {start}:" if start else "Training"
+    where = f"{mesh.size} x {hardware()}" if mesh.size > 1 else hardware()
     log.info(
-        "%s %s, %s parameters, on %s, in %s.",
-        verb,
-        settings.name,
-        f"{size:,}",
-        hardware(),
-        run.folder,
+        "%s %s, %s parameters, on %s, in %s.", verb, settings.name, f"{size:,}", where, run.folder
     )
-    batches = Batches(load_split(settings, "train"), settings)
+    feed = make_feed(load_split(settings, "train"), settings, mesh)
     validation = load_split(settings, "validation", settings.train.validation_videos)
-    _run_steps(model, settings, run, state, batches, validation)
+    with Progress(run, settings, start, mesh.size) as progress:
+        stepper = Stepper(model, settings, mesh, feed, state)
+        del state  # On several devices it would be one more copy of the weights.
+        _run_steps(model, settings, run, stepper, progress, validation)
 
 
 def _starting_state(model: Model, settings: Settings, run: Run) -> TrainState:
@@ -87,49 +91,55 @@ def _starting_state(model: Model, settings: Settings, run: Run) -> TrainState:
 
 
 def _run_steps(
-    model: Model, settings: Settings, run: Run, state: TrainState, batches: Batches, held: Videos
+    model: Model, settings: Settings, run: Run, stepper: Stepper, progress: Progress, held: Videos
 ) -> None:
-    train, start, update = settings.train, int(state.step), make_step(model, settings)
-    losses: list[jax.Array] = []
-    with (
-        checkpoints.saver(run.checkpoints) as save,
-        Progress(run, settings, start) as progress,
-        _deferred_signals() as received,
-    ):
-        for step, clips in enumerate(prefetch(batches, range(start, train.steps)), start + 1):
-            state, loss = update(state, clips)
-            # Staying just one step ahead keeps the device busy, yet the bar and Ctrl-C prompt.
-            jax.block_until_ready(losses[-1] if losses else loss)
-            losses.append(loss)
-            progress.tick()
+    train, start, alone = settings.train, stepper.step, jax.process_count() == 1
+    with checkpoints.saver(run.checkpoints) as save, _deferred_signals() as received:
+        while stepper.step < train.steps:
+            # Several processes can agree to stop only at a pause.
+            pause = _next_pause(stepper.step, start, train)
+            stepper.run_to(pause, progress.tick, lambda: alone and bool(received))
+            step, state = stepper.step, stepper.state
+            pace, stop = devices.largest_anywhere(
+                progress.seconds_per_step(step), max(received, default=0)
+            )
+            stepper.set_pace(pace)
             if step == start + 1:
                 progress.restart_clock(step)
             elif step == start + 1 + _STEPS_TO_ESTIMATE:
-                loss.block_until_ready()
                 progress.announce_duration(step)
             saving = step % train.checkpoint_every == 0 or step == train.steps
+            if saving or stop:
+                _require_finite(state.variables, step)
             if saving or step % train.log_every == 0:
-                row = {"loss": float(np.mean(jax.device_get(losses)))}
+                row = {"loss": stepper.take_loss()}
                 _require_finite(row["loss"], step)
-                pace, losses = progress.seconds_per_step(step), []
-                if saving:
-                    _require_finite(state.variables, step)
-                    row |= validate(
-                        Predictor(model, state.variables, settings.precision), held, settings
-                    )
+                row |= _validated(model, state, held, settings) if saving else {}
                 progress.log(step, pace, row)
                 if saving:
-                    if row["stuck_on_black"]:
-                        log.warning(STUCK_ON_BLACK)
                     error = row[f"{train.select}_mse"]
                     save(state, error if np.isfinite(error) else None)
                 progress.restart_clock(step)
-            if received:
+            if stop:
                 if not saving:
-                    _require_finite(state.variables, step)
                     save(state, None)
                 log.warning("Stopped and saved at step %d. The same command resumes.", step)
-                raise SystemExit(128 + received[0])
+                raise SystemExit(128 + int(stop))
+
+
+def _next_pause(step: int, start: int, train: TrainSettings) -> int:
+    """The next step after which the host has something to do: time, log or save."""
+    regular = [step - step % every + every for every in (train.log_every, train.checkpoint_every)]
+    pauses = (start + 1, start + 1 + _STEPS_TO_ESTIMATE, *regular, train.steps)
+    return min(pause for pause in pauses if pause > step)
+
+
+def _validated(model: Model, state: TrainState, held: Videos, settings: Settings) -> dict[str, Any]:
+    predictor = Predictor(model, devices.local_copy(state.variables), settings.precision)
+    scores = validate(predictor, held, settings)
+    if scores["stuck_on_black"]:
+        log.warning(STUCK_ON_BLACK)
+    return scores
 
 
 def _require_finite(values: object, step: int) -> None:

@@ -12,6 +12,7 @@ from bbjax.errors import UserError
 from bbjax.machine import hardware
 from bbjax.runs import Run
 from bbjax.settings import Settings
+from bbjax.training.devices import is_first_process
 
 log = logging.getLogger(__name__)
 
@@ -19,25 +20,32 @@ _LONG_RUN_HOURS = 6
 
 
 class Progress(contextlib.ExitStack):
-    """The progress bar, `metrics.jsonl` and TensorBoard, from step `start` on."""
+    """The progress bar, `metrics.jsonl` and TensorBoard, from step `start` on.
 
-    def __init__(self, run: Run, settings: Settings, start: int) -> None:
+    Only the first of several processes shows or writes anything.
+    """
+
+    def __init__(self, run: Run, settings: Settings, start: int, devices: int = 1) -> None:
         super().__init__()
         self._run, self._settings, self._train = run, settings, settings.train
-        self._board = (
-            self.enter_context(_tensorboard(run, start)) if self._train.tensorboard else None
-        )
-        run.rewind_log(start)
+        self._devices, self._writes, self._board = devices, is_first_process(), None
+        if self._writes:
+            if self._train.tensorboard:
+                self._board = self.enter_context(_tensorboard(run, start))
+            run.rewind_log(start)
         earlier = run.rows()
         self._began = time.monotonic() - (earlier[-1]["wall_seconds"] if earlier else 0)
         self._mark = (start, time.monotonic())
         self.enter_context(logging_redirect_tqdm([logging.getLogger("bbjax")]))
+        hidden = None if self._writes else True
         self._bar = self.enter_context(
-            tqdm(total=self._train.steps, initial=start, unit="step", disable=None, smoothing=0.02)
+            tqdm(
+                total=self._train.steps, initial=start, unit="step", disable=hidden, smoothing=0.02
+            )
         )
 
-    def tick(self) -> None:
-        self._bar.update()
+    def tick(self, steps: int = 1) -> None:
+        self._bar.update(steps)
 
     def restart_clock(self, step: int) -> None:
         """Leaves what has just happened, such as compiling or saving, out of the speed."""
@@ -57,10 +65,12 @@ class Progress(contextlib.ExitStack):
             )
 
     def log(self, step: int, seconds_per_step: float, values: dict[str, Any]) -> None:
+        if not self._writes:
+            return
         speed = self._train.batch_size * self._train.clip_frames / seconds_per_step
         numbers = values | {"frames_per_second": round(speed, 1)}
         wall = round(time.monotonic() - self._began, 1)
-        machine = {"wall_seconds": wall, "hardware": hardware(), "devices": 1}
+        machine = {"wall_seconds": wall, "hardware": hardware(), "devices": self._devices}
         self._run.log({"step": step, **numbers, **machine})
         if self._board:
             for name, value in numbers.items():

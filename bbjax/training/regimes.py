@@ -23,4 +23,6 @@ def lesson_for(train: TrainSettings, step: jax.Array, key: jax.Array) -> Lesson:
         own_input = (frame >= start) & (frame < start + length)
     elif train.regime == "growing":
         counted = frame < train.context + level
-    return Lesson(own_input, counted.astype(jnp.float32), step, model_key, train.context)
+    return Lesson(
+        own_input, counted.astype(jnp.float32), step, model_key, train.context, train.remat
+    )

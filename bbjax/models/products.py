@@ -1,0 +1,34 @@
+"""Matrix products at the precision that the `precision` setting asks for."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+
+def operands(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+    """The factors of a product, rounded if JAX's matrix precision is `bfloat16`.
+
+    JAX takes that precision as a hint, which a GPU answers with TF32 and a CPU with float32.
+    """
+    if jax.config.values["jax_default_matmul_precision"] != "bfloat16":
+        return arrays
+    return tuple(array.astype(jnp.bfloat16) for array in arrays)
+
+
+def product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """`left @ right`, summed in float32."""
+    return jnp.matmul(*operands(left, right), preferred_element_type=jnp.float32)
+
+
+class Dense(nn.Module):
+    """`nn.Dense` by way of `product`."""
+
+    features: int
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
+        bias = self.param("bias", self.bias_init, (self.features,))
+        return product(x, kernel) + jnp.expand_dims(bias, range(x.ndim - 1))

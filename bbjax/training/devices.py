@@ -1,0 +1,87 @@
+"""The devices and processes that share a run. Each has all the weights and a part of the batch."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from bbjax.errors import require
+from bbjax.settings import TrainSettings
+
+BATCH = "batch"
+
+_SECONDS_TO_LEAVE = 30  # How long a process that has failed waits for the others.
+
+
+def training_mesh(train: TrainSettings) -> Mesh:
+    """All devices, in a row."""
+    devices, clips = jax.devices(), train.batch_size // train.accumulate
+    passes = f" x train.accumulate ({train.accumulate})" if train.accumulate > 1 else ""
+    require(
+        clips % len(devices) == 0,
+        f"train.batch_size ({train.batch_size}) must be a multiple of the number of devices "
+        f"({len(devices)}){passes}",
+    )
+    return Mesh(np.array(devices), (BATCH,))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def by_batch(mesh: Mesh, axis: int = 0) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * axis, BATCH))
+
+
+def spread(tree: Any, sharding: NamedSharding) -> Any:
+    """Places arrays that every process holds whole."""
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+    return jax.tree.map(
+        lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__),
+        jax.device_get(tree),
+    )
+
+
+def local_copy(tree: Any) -> Any:
+    """Replicated arrays as this process's first device holds them."""
+    return jax.tree.map(lambda array: array.addressable_data(0), tree)
+
+
+def is_first_process() -> bool:
+    return jax.process_index() == 0
+
+
+def largest_anywhere(*values: float) -> list[float]:
+    """Each value's maximum over the processes, which all have to call this."""
+    if jax.process_count() == 1:
+        return list(values)
+    return list(multihost_utils.process_allgather(np.array(values, np.float32)).max(0).tolist())
+
+
+def wait_for_others() -> None:
+    largest_anywhere(0)
+
+
+def join_cluster(coordinator: str, processes: int, process_id: int) -> None:
+    """Joins the other processes of a run, before JAX has computed anything."""
+    require(0 <= process_id < processes, "--process-id must be from 0 up to --processes")
+    host, _, port = coordinator.rpartition(":")
+    require(host and port.isdecimal(), f"--coordinator takes HOST:PORT, not {coordinator!r}")
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if host in ("localhost", "127.0.0.1") else None,
+        shutdown_timeout_seconds=_SECONDS_TO_LEAVE,
+    )
+
+
+def leave_cluster() -> None:
+    """From here on each process is alone, and may take as long as it likes."""
+    if jax.process_count() > 1:
+        wait_for_others()
+        jax.distributed.shutdown()

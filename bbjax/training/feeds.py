@@ -1,0 +1,82 @@
+"""How batches reach the devices: cut there from the stored videos, or sent from the host."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from bbjax.data.batches import Batches
+from bbjax.data.videos import Videos
+from bbjax.errors import require
+from bbjax.settings import Settings
+from bbjax.training.devices import by_batch, replicated, spread
+
+_MOST_STEPS = 256
+_MOST_SENT_BYTES = 2**24
+_SHARE_OF_MEMORY = 0.25
+
+
+class Feed(NamedTuple):
+    """The batch of the `i`-th of some steps is `cut(stored, orders(steps)[i])`.
+
+    Attributes:
+        capacity: The most steps that `orders` takes. It pads fewer to this many.
+    """
+
+    stored: Any
+    cut: Callable[[Any, jax.Array], jax.Array]
+    orders: Callable[[range], jax.Array]
+    capacity: int
+
+
+def make_feed(videos: Videos, settings: Settings, mesh: Mesh) -> Feed:
+    """Both ways give the same batches."""
+    train, batches = settings.train, Batches(videos, settings)
+
+    def sent(make: Callable[[int], np.ndarray], capacity: int) -> Callable[[range], jax.Array]:
+        def orders(steps: range) -> Any:
+            made = [make(step) for step in steps]
+            padded = np.zeros((capacity, *made[0].shape), made[0].dtype)
+            np.stack(made, out=padded[: len(made)])
+            return spread(padded, by_batch(mesh, axis=1))
+
+        return orders
+
+    if train.feed == "host" or (train.feed == "auto" and not _fits(videos, settings, mesh)):
+        size = 4 * train.batch_size * train.clip_frames * math.prod(videos.frame_shape)
+        capacity = min(_MOST_STEPS, max(1, _MOST_SENT_BYTES // size))
+        return Feed(None, lambda _, clips: clips, sent(batches, capacity), capacity)
+
+    require(not settings.data.noise, "data.noise is drawn on the host: set train.feed=auto")
+    frames = np.concatenate([video.raw()[..., : videos.frame_shape[-1]] for video in videos.items])
+    starts = np.int32(np.cumsum(videos.lengths) - videos.lengths)
+
+    def cut(stored: Any, picks: jax.Array) -> jax.Array:
+        (frames, starts), (black, white) = stored, videos.value_range
+        first = starts[picks[:, 0]] + picks[:, 1]
+        clips = frames[first[:, None] + jnp.arange(train.clip_frames)[None]]
+        clips = jax.vmap(_mirrored)(clips, picks[:, 2:] < 0) if train.augment else clips
+        clips = ((clips.astype(jnp.float32) - black) / (white - black)).clip(0, 1)
+        return jax.lax.with_sharding_constraint(clips, by_batch(mesh))  # type: ignore[no-any-return]
+
+    stored = spread((frames, starts), replicated(mesh))
+    return Feed(stored, cut, sent(batches.picks, _MOST_STEPS), _MOST_STEPS)
+
+
+def _fits(videos: Videos, settings: Settings, mesh: Mesh) -> bool:
+    """A CPU reports no memory of its own, and would gain nothing by a second copy."""
+    room = _SHARE_OF_MEMORY * (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
+    in_bytes = all(video.array.dtype == np.uint8 for video in videos.items)
+    size = videos.lengths.sum() * math.prod(videos.frame_shape)
+    return bool(in_bytes and size <= room and not settings.data.noise)
+
+
+def _mirrored(clip: jax.Array, reflections: jax.Array) -> jax.Array:
+    clip = jnp.where(reflections[0], clip[:, ::-1], clip)
+    clip = jnp.where(reflections[1], clip[:, :, ::-1], clip)
+    square = clip.shape[1] == clip.shape[2]
+    return jnp.where(reflections[2], clip.swapaxes(1, 2), clip) if square else clip
