@@ -16,7 +16,7 @@ test: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n 2
 
 benchmark: $(VENV)/.has-benchmark
-	$(BIN)/python -m benchmarks.train_step
+	$(BIN)/python -m benchmarks.speed
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "bbjax needs Python 3.11 or later: try make PYTHON=python3.11")'

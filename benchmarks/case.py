@@ -1,0 +1,35 @@
+"""One thing to time, in values that either framework's process can take."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from bbjax.settings import Settings
+
+CONTEXT, HORIZON = 10, 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """A model at one task.
+
+    Attributes:
+        settings: The config, with the precision to time.
+        training: A training step on `videos`; otherwise a rollout from them.
+        videos: `[N, T, H, W, C]`.
+        weights: The parameters, by their `/`-separated names.
+        options: The config's `model` section, and what else the twin needs to know.
+        own_input: The regime's mask at the config's last step.
+    """
+
+    settings: Settings
+    training: bool
+    videos: np.ndarray
+    weights: dict[str, np.ndarray]
+    options: dict[str, Any]
+    own_input: list[bool]
+
+    @property
+    def frames(self) -> int:
+        return len(self.videos) * (self.videos.shape[1] + (0 if self.training else HORIZON))

@@ -1,0 +1,51 @@
+"""One row of the benchmark: the check that the frameworks agree, and their times."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from bbjax.config import load_settings
+from benchmarks import in_jax, in_torch
+from benchmarks.device_check import TOLERANCE, largest_difference
+from benchmarks.timing import in_turns
+
+_PRECISIONS = {"float32": "highest", "tf32": "default", "bfloat16": "bfloat16"}
+
+
+def precisions() -> list[str]:
+    """Those of this device."""
+    on_cpu = jax.default_backend() == "cpu"
+    if not on_cpu and in_torch.DEVICE == "cpu":
+        raise SystemExit("JAX has a GPU but PyTorch has none; install a CUDA build of torch")
+    return [name for name in _PRECISIONS if name != "tf32" or not on_cpu]
+
+
+def agreement(config: str, training: bool) -> tuple[float, float]:
+    """The largest relative difference between the frameworks, and the operations for a video."""
+    settings = load_settings(config, {"model.noise": "0"} if config.startswith("steady") else {})
+    case = in_jax.make_case(settings, training, 2)
+    theirs, operations = in_torch.outcome(case)
+    gap = largest_difference(in_jax.outcome(case), theirs)
+    if not gap < TOLERANCE:
+        raise SystemExit(f"{config} and its twin differ by {gap:.2g}: times would mean nothing")
+    return gap, operations
+
+
+def peak(precision: str) -> float:
+    """Operations a second in a large square product: the best round of either framework."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    arguments = (side, _PRECISIONS[precision])
+    sides = {m.__name__: (m.__name__, "square_product", arguments) for m in (in_jax, in_torch)}
+    return 2 * side**3 / min(found["seconds"]["min"] for found in in_turns(sides, 7).values())
+
+
+def measure(config: str, task: str, precision: str, rounds: int, compiled: bool) -> dict[str, Any]:
+    settings = dataclasses.replace(load_settings(config), precision=_PRECISIONS[precision])
+    count = settings.train.batch_size if task == "train" else int(task.partition("_")[2])
+    case = in_jax.make_case(settings, task == "train", count)
+    contenders = {"bbjax": (in_jax.__name__, "task", (case,))}
+    contenders["eager"] = (in_torch.__name__, "task", (case, False))
+    if compiled:
+        contenders["compiled"] = (in_torch.__name__, "task", (case, True))
+    return {"videos": count, "frames": case.frames, "times": in_turns(contenders, rounds)}

@@ -1,0 +1,93 @@
+"""bbjax's side of the benchmark."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+import bbjax
+from bbjax.models.predictor import Predictor
+from bbjax.models.products import product
+from bbjax.models.registry import build_model
+from bbjax.models.symmetry import folded
+from bbjax.models.unet import Weights
+from bbjax.settings import Settings
+from bbjax.training import devices
+from bbjax.training.gradient import make_gradient
+from bbjax.training.regimes import lesson_for
+from bbjax.training.step import fresh_variables, initial_state, make_step
+from benchmarks.case import CONTEXT, HORIZON, Case
+
+
+def make_case(settings: Settings, training: bool, count: int) -> Case:
+    frames = settings.train.clip_frames if training else CONTEXT
+    videos = bbjax.simulate(count, frames, seed=0, size=settings.data.size).frames
+    model, layouts = build_model(settings.model, videos.shape[2:]), {}
+
+    def note_layout(call: Any, arguments: Any, options: Any, context: Any) -> Any:
+        if isinstance(context.module, Weights):
+            inputs, outputs, size, _ = arguments
+            layouts[context.module.name] = size, folded(inputs, size), outputs
+        return call(*arguments, **options)
+
+    with nn.intercept_methods(note_layout):
+        params = jax.jit(lambda: fresh_variables(model, settings))()["params"]
+    weights, options = flatten_dict(jax.device_get(params), sep="/"), {"layouts": layouts}
+    own_input = _last_lesson(settings).own_input.tolist()
+    return Case(settings, training, videos, weights, settings.model | options, own_input)
+
+
+def _last_lesson(settings: Settings) -> bbjax.Lesson:
+    return lesson_for(settings.train, jnp.int32(settings.train.steps - 1), jax.random.key(0))
+
+
+def _model(case: Case) -> tuple[bbjax.Model, dict[str, Any]]:
+    model = build_model(case.settings.model, case.videos.shape[2:])
+    return model, {"params": unflatten_dict(case.weights, "/")}
+
+
+def outcome(case: Case) -> Any:
+    """The loss and gradients, or the forecast, in float32."""
+    model, variables = _model(case)
+    if not case.training:
+        return Predictor(model, variables, "highest").predict(case.videos, HORIZON)
+    gradient_of = jax.jit(make_gradient(model, case.settings.train, None))
+    with jax.default_matmul_precision("highest"):
+        loss, gradient, _ = gradient_of(variables, case.videos, _last_lesson(case.settings))
+    return loss, flatten_dict(gradient, sep="/")
+
+
+def task(case: Case) -> Callable[[], Any]:
+    """What `bbjax train` does in a step, or what `bbjax.load(...).predict` does."""
+    settings = case.settings
+    if not case.training:
+        predictor = Predictor(*_model(case), settings.precision)
+        return lambda: predictor.predict(case.videos, HORIZON)
+    model, variables = _model(case)
+    mesh = devices.training_mesh(settings.train)
+    state = jax.jit(lambda v: initial_state(settings, v), out_shardings=devices.replicated(mesh))(
+        variables
+    )
+    clips = devices.spread(case.videos, devices.by_batch(mesh))
+    update = make_step(model, settings, mesh)
+
+    def step() -> float:
+        nonlocal state
+        state, loss = jax.block_until_ready(update(state, clips))
+        return float(loss)
+
+    return step
+
+
+def square_product(side: int, precision: str) -> Callable[[], Any]:
+    matrix = jax.random.normal(jax.random.key(0), (side, side))
+    with jax.default_matmul_precision(precision):
+        multiply = jax.jit(product).lower(matrix, matrix).compile()
+    return lambda: multiply(matrix, matrix).block_until_ready()
+
+
+def device_bytes() -> int | None:
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")

@@ -1,0 +1,85 @@
+"""Times bbjax and its PyTorch twins in turns, once they are shown to agree.
+
+python -m benchmarks.speed --output=results/benchmark.json
+"""
+
+import argparse
+import importlib.metadata
+import os
+from pathlib import Path
+from typing import Any
+
+from bbjax.files import read_json, to_json, write_text
+from bbjax.report.tables import Table, as_text
+
+MODELS = ("convlstm", "seq2seq", "multi_decoder", "lstm", "steady")
+TASKS = ("train", "rollout_1", "rollout_64")
+
+
+def table(results: dict[str, Any]) -> Table:
+    rows = []
+    for name, row in results["rows"].items():
+        ours, *twins = row["times"].values()
+        best = min(twins, key=lambda twin: twin["seconds"]["median"])
+        speeds = [
+            "{:,.0f} ({:,.0f}-{:,.0f})".format(
+                *(row["frames"] / found["seconds"][key] for key in ("median", "max", "min"))
+            )
+            for found in row["times"].values()
+        ]
+        share = row["operations"] / ours["seconds"]["median"] / results["peaks"][name.split()[2]]
+        rows.append(
+            [
+                *name.split(),
+                *(*speeds, "-")[:3],
+                f"{best['seconds']['median'] / ours['seconds']['median']:.2f}",
+                f"{ours['compile_seconds']:.0f} / {best['compile_seconds']:.0f}",
+                f"{ours['peak_gigabytes']:.1f} / {best['peak_gigabytes']:.1f}",
+                f"{share:.0%}",
+            ]
+        )
+    header = ["model", "task", "precision", "bbjax", "eager", "compiled", "ratio", "compile, s"]
+    note = "Frames a second: median (range). Pairs are bbjax / the faster PyTorch."
+    return Table("Speed", [*header, "memory, GB", "of peak"], rows, note)
+
+
+def _flags(precisions: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="*", default=MODELS, help="configs")
+    parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
+    parser.add_argument("--precisions", nargs="+", default=precisions, choices=precisions)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--output", type=Path, help="a JSON file; the rows that it has are kept")
+    return parser.parse_args()
+
+
+def main() -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
+    # Each contender's process imports this module again, and must not load the other framework.
+    from bbjax.machine import hardware, versions
+    from benchmarks.contest import agreement, measure, peak, precisions
+
+    flags = _flags(precisions())
+    libraries = versions() | {"torch": importlib.metadata.version("torch")}
+    results = {"hardware": hardware(), "versions": libraries, "peaks": {}, "rows": {}}
+    if flags.output and flags.output.exists():
+        results = read_json(flags.output)
+        if flags.models and (results["hardware"], results["versions"]) != (hardware(), libraries):
+            raise SystemExit(f"{flags.output} is from another machine; choose another --output")
+    for config, task in ((config, task) for config in flags.models for task in flags.tasks):
+        missing = [p for p in flags.precisions if f"{config} {task} {p}" not in results["rows"]]
+        gap, operations = agreement(config, task == "train") if missing else (0, 0)
+        for precision in missing:
+            results["peaks"][precision] = results["peaks"].get(precision) or peak(precision)
+            row = measure(config, task, precision, flags.rounds, flags.compile)
+            row |= {"difference": gap, "operations": operations * row["videos"]}
+            results["rows"][f"{config} {task} {precision}"] = row
+            print(*table(results).rows[-1], sep="  ", flush=True)
+            if flags.output:
+                write_text(flags.output, to_json(results) + "\n")
+    print(as_text(table(results)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Times contenders in turns, each in a process of its own, so that its memory is its own."""
+
+import contextlib
+import importlib
+import multiprocessing
+import re
+import resource
+import statistics
+import time
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+Contender = tuple[str, str, tuple[Any, ...]]  # A module, its function that makes a task, arguments.
+
+_ROUND_SECONDS = 0.4
+_current: dict[str, Any] = {}
+
+
+def _prepare(module: str, function: str, arguments: tuple[Any, ...]) -> float:
+    _current["side"] = importlib.import_module(module)
+    _current["task"] = getattr(_current["side"], function)(*arguments)
+    return _round(0)
+
+
+def _round(least_seconds: float) -> float:
+    """The seconds for one call, from as many as fit."""
+    start, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - start < least_seconds:
+        _current["task"]()
+        calls += 1
+    return (time.perf_counter() - start) / calls
+
+
+def resident_bytes() -> int:
+    """This process's peak. On Linux, `getrusage` would count its parent's size at the fork."""
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return 1024 * int(peak[1]) if peak else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _peak_bytes() -> int:
+    return _current["side"].device_bytes() or resident_bytes()
+
+
+def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict[str, Any]]:
+    """Each one's seconds for a call, its seconds of compiling, and its peak memory."""
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
+        first = {n: pool.submit(_prepare, *contenders[n]).result() for n, pool in pools.items()}
+        times = [
+            {name: pool.submit(_round, _ROUND_SECONDS).result() for name, pool in pools.items()}
+            for _ in range(rounds)
+        ]
+        return {
+            name: {
+                "seconds": spread([found[name] for found in times]),
+                "compile_seconds": max(0, first[name] - statistics.median(t[name] for t in times)),
+                "peak_gigabytes": pool.submit(_peak_bytes).result() / 1e9,
+            }
+            for name, pool in pools.items()
+        }
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    return {"median": statistics.median(values), "min": min(values), "max": max(values)}
