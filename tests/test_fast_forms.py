@@ -24,7 +24,7 @@ from tests.test_layers import KEY, normal
 
 @pytest.mark.parametrize(
     ("shape", "size"),
-    [((2, 60, 9, 3), 7), ((3, 17, 20, 1), 1), ((1, 128, 5, 2), 3), ((2, 131, 7, 2), 5)],
+    [((2, 60, 9, 3), 7), ((3, 17, 20, 1), 1), ((1, 16, 5, 2), 3), ((2, 17, 7, 2), 17)],
 )
 def test_the_spectral_convolution_has_the_plain_ones_values_and_gradients(shape, size):
     packing = Packing(*shape[:3])

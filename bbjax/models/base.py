@@ -75,5 +75,5 @@ class Model(nn.Module):
 
     @property
     def cpu_pass_clips(self) -> int:
-        """If it `averages_clips`, how many a CPU's core should take at once; 0 if no matter."""
+        """If it `averages_clips`, how many a CPU should take at once; 0 if it is no matter."""
         return 0

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from bbjax.models.convolution import Conv
 from bbjax.models.products import Dense, product
 from bbjax.models.rollout import Form, form_of
-from bbjax.models.spectral import Packing
+from bbjax.models.spectral import LARGEST_KERNEL, Packing
 
 CellState = tuple[jax.Array, jax.Array]
 StackState = tuple[CellState, ...]
@@ -124,7 +124,8 @@ def suits_spectral(widths: tuple[int, ...], kernels: tuple[int, ...], shape: Any
     return (
         bool(kernels)
         and max(*widths, shape[-1]) <= _SPECTRAL_MOST_CHANNELS
-        and min(shape[-3:-1]) >= max(_SPECTRAL_LEAST_SIDE, *kernels)
+        and max(kernels) <= LARGEST_KERNEL
+        and min(shape[-3:-1]) >= _SPECTRAL_LEAST_SIDE
     )
 
 

@@ -5,11 +5,12 @@ import math
 import jax
 
 from bbjax.errors import require
+from bbjax.machine import cores
 from bbjax.models.base import Model
 from bbjax.models.cells import Stack, suits_spectral
 from bbjax.models.patches import fold, unfold
 
-_CACHED_PIXELS = 4 * 60 * 60  # A layer's arrays for more than these fall out of a core's cache.
+_CACHED_PIXELS = 60 * 60  # A layer's arrays for more than these fall out of a core's cache.
 
 
 class Recurrent(Model):
@@ -53,7 +54,7 @@ class Recurrent(Model):
         height, width = (-(-side // self.patch) for side in self.frame_shape[:2])
         shape = (height, width, self.frame_shape[2] * self.patch**2)
         spectral = suits_spectral(self.channels, self.kernels, shape)
-        return max(1, _CACHED_PIXELS // (height * width)) if spectral else 0
+        return max(1, cores() * _CACHED_PIXELS // (height * width)) if spectral else 0
 
     def predicting_stack(self, widths: tuple[int, ...], kernels: tuple[int, ...]) -> Stack:
         """A stack whose output is shaped like its input."""

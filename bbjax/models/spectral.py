@@ -15,8 +15,9 @@ import numpy as np
 
 from bbjax.models.products import product
 
-# A transform's cost per pixel grows with its length, so taller frames are cut into strips.
-_TALLEST_STRIP = 64
+# Frames are cut into strips: a longer transform costs more for each pixel, and has more weights.
+_TALLEST_STRIP = 16
+LARGEST_KERNEL = _TALLEST_STRIP + 1  # It must not reach past the neighbouring strip.
 _VECTOR = 16  # A product with 64 columns takes two thirds as long as one with 60.
 
 
