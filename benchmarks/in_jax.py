@@ -44,14 +44,14 @@ def _last_lesson(settings: Settings) -> bbjax.Lesson:
     return lesson_for(settings.train, jnp.int32(settings.train.steps - 1), jax.random.key(0))
 
 
-def _model(case: Case) -> tuple[bbjax.Model, dict[str, Any]]:
+def model_of(case: Case) -> tuple[bbjax.Model, dict[str, Any]]:
     model = build_model(case.settings.model, case.videos.shape[2:])
     return model, {"params": unflatten_dict(case.weights, "/")}
 
 
 def outcome(case: Case) -> Any:
     """The loss and gradients, or the forecast, in float32."""
-    model, variables = _model(case)
+    model, variables = model_of(case)
     if not case.training:
         return Predictor(model, variables, "highest").predict(case.videos, HORIZON)
     gradient_of = jax.jit(make_gradient(model, case.settings.train, None))
@@ -64,9 +64,9 @@ def task(case: Case) -> Callable[[], Any]:
     """What `bbjax train` does in a step, or what `bbjax.load(...).predict` does."""
     settings = case.settings
     if not case.training:
-        predictor = Predictor(*_model(case), settings.precision)
+        predictor = Predictor(*model_of(case), settings.precision)
         return lambda: predictor.predict(case.videos, HORIZON)
-    model, variables = _model(case)
+    model, variables = model_of(case)
     mesh = devices.training_mesh(settings.train)
     state = jax.jit(lambda v: initial_state(settings, v), out_shardings=devices.replicated(mesh))(
         variables

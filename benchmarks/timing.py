@@ -45,7 +45,10 @@ def _peak_bytes() -> int:
 
 
 def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict[str, Any]]:
-    """Each one's seconds for a call, its seconds of compiling, and its peak memory."""
+    """Each one's seconds for a call, its seconds of compiling, and its peak memory.
+
+    With no rounds, the first call is the one that is timed.
+    """
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
@@ -53,7 +56,7 @@ def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict
         times = [
             {name: pool.submit(_round, _ROUND_SECONDS).result() for name, pool in pools.items()}
             for _ in range(rounds)
-        ]
+        ] or [first]
         return {
             name: {
                 "seconds": spread([found[name] for found in times]),

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Measures bbjax on one GPU, in parts of under 10 minutes. docs/performance.md explains them.
 #
-#   launch/gpu_campaign.sh check|benchmark|train [RESULTS_FOLDER]
+#   launch/gpu_campaign.sh check|benchmark|alternatives|train [RESULTS_FOLDER]
 #   REHEARSE=1 launch/gpu_campaign.sh ...    # the same steps with tiny models, for a CPU
 set -euo pipefail
 
-part=${1:?give check, benchmark or train}
+part=${1:?give check, benchmark, alternatives or train}
 results=$(realpath -m "${2:-results/gpu}")
 runs=$(realpath -m "${RUNS:-runs/campaign}")
 variant=${REHEARSE:+:smoke}
@@ -15,6 +15,25 @@ cd "$(dirname "$0")/.."
 mkdir -p "$results"
 
 bbjax() { "$python" -m bbjax.main "$@"; }
+
+# Each row is saved as it comes, so a second call goes on where the time limit stopped the first.
+benchmark() {
+  local status=0 options=(--output="$results/benchmark.json")
+  [[ -z $variant ]] || options+=(--models=seq2seq:smoke --tasks=train --rounds=1 --no-compile)
+  timeout 570 "$python" -m benchmarks.speed "${options[@]}" || status=$?
+  ((status != 124)) || echo "Out of time: run this part again to go on."
+  ((status == 0 || status == 124))
+}
+
+# The settings whose best value depends on the device, each in the real training loop.
+alternatives() {
+  local setting
+  for setting in train.feed={device,host} precision={bfloat16,highest} train.remat=True; do
+    [[ -e $results/$setting.json ]] ||
+      "$python" -m benchmarks.overheads --models "seq2seq$variant" --rounds 3 \
+        --set data.source=simulate "$setting" --output="$results/$setting.json"
+  done
+}
 
 train() {
   local name status workdir
@@ -51,10 +70,11 @@ train() {
 
 case $part in
 check) "$python" -m benchmarks.device_check ${REHEARSE:+seq2seq:smoke} --output="$results/device_check.json" ;;
-benchmark) "$python" -m benchmarks.train_step --config="seq2seq$variant" --output="$results/benchmark.json" ;;
+benchmark) benchmark ;;
+alternatives) alternatives ;;
 train) train ;;
 *)
-  echo "error: no part '$part'; give check, benchmark or train" >&2
+  echo "error: no part '$part'; give check, benchmark, alternatives or train" >&2
   exit 1
   ;;
 esac

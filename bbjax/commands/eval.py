@@ -24,15 +24,18 @@ from bbjax.training.trained import Trained, open_trained
 
 log = logging.getLogger(__name__)
 
-_ANOTHER_TEST = ("data.", "model.", "eval.split")
+_ANOTHER_TEST = ("data.", "model.", "eval.split", "precision")
 _SAME_VIDEOS = ("data.source", "data.cache_dir")
 
 
 def run(flags: argparse.Namespace) -> None:
     configure_libraries()
     require(flags.workdir or flags.model, "give --workdir or --model")
-    foreign = [key for key in flags.overrides if key.startswith(("train.", "name", "precision"))]
-    require(not foreign, f"eval takes data.*, eval.*, model.* and seed, not {', '.join(foreign)}")
+    foreign = [key for key in flags.overrides if key.startswith(("train.", "name"))]
+    require(
+        not foreign,
+        f"eval takes data.*, eval.*, model.*, seed and precision, not {', '.join(foreign)}",
+    )
     target = Run(flags.workdir or Path("runs", f"{Path(flags.model).stem}-eval"))
     if flags.model:
         _require_free_for(flags.model, target)
@@ -68,6 +71,7 @@ def evaluate_and_report(
 ) -> None:
     """Writes the results and, if they are on the run's own model and test data, its report."""
     predictor, own = trained.with_model(settings.model).predictor(), trained.recipe.settings.flat()
+    predictor.precision = settings.precision
     changed = {
         key: value
         for key, value in settings.flat().items()
@@ -98,6 +102,6 @@ def evaluate_and_report(
 
 def _slug(changed: dict[str, Any]) -> str:
     """Names the overrides; a digest stands in where a file's name could not hold them."""
-    text = "-".join(f"{key.partition('.')[2]}={value}" for key, value in changed.items())
+    text = "-".join(f"{key.rpartition('.')[2]}={value}" for key, value in changed.items())
     plain = re.fullmatch(r"[\w.=-]{1,100}", text)
     return text if plain else hashlib.sha256(text.encode()).hexdigest()[:12]
