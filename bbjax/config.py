@@ -64,37 +64,42 @@ def small_frames(variant: str = "") -> dict[str, int]:
     return {} if variant == "smoke" else {"size": 30, "frames": 100, **counts}
 
 
-def bundled_configs() -> list[str]:
-    return sorted(path.stem for path in CONFIG_DIR.glob("*.py"))
+def bundled_configs(folder: Path = CONFIG_DIR) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.py"))
 
 
 def read_config(spec: str) -> ConfigDict:
     """Runs `name[:variant]` or `file.py[:variant]`."""
-    return _read(spec)[0]
+    return call_config(spec)[0]
 
 
 def load_settings(spec: str, overrides: Mapping[str, str] | None = None) -> Settings:
     """Reads a config, and applies overrides given as text."""
-    config, name = _read(spec)
+    config, name, path = call_config(spec)
+    require(not isinstance(config, list), f"{path} is a study: run it with bbjax study")
     values = config.to_dict()
     return with_overrides(values | {"name": values["name"] or name}, overrides or {})
 
 
-def _read(spec: str) -> tuple[ConfigDict, str]:
+def call_config(spec: str, bundled: Path = CONFIG_DIR) -> tuple[Any, str, Path]:
+    """What a file's `get_config` returns, the name of that variant, and the file."""
     source, colon, variant = spec.rpartition(":")
     if not colon or variant.endswith(".py"):
         source, variant = spec, ""
-    path = CONFIG_DIR / f"{source}.py" if source in bundled_configs() else Path(source)
+    names = bundled_configs(bundled)
+    path = bundled / f"{source}.py" if source in names else Path(source)
     require(
         path.is_file() and path.suffix == ".py",
-        f"no config {source!r}: give a .py file or one of {', '.join(bundled_configs())}",
+        f"no config {source!r}: give a .py file or one of {', '.join(names)}",
     )
-    if path.parent.resolve() != CONFIG_DIR.resolve():
+    if path.parent.resolve() != bundled.resolve():
         sys.path.append(str(path.parent.resolve()))  # So that it finds a model beside it.
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:
         raise UserError(f"{path} does not define get_config(variant)")
-    return (get_config(variant), f"{path.stem}:{variant}") if variant else (get_config(), path.stem)
+    if variant:
+        return get_config(variant), f"{path.stem}:{variant}", path
+    return get_config(), path.stem, path
 
 
 def with_overrides(values: dict[str, Any], overrides: Mapping[str, str]) -> Settings:

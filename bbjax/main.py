@@ -59,8 +59,8 @@ def _parser() -> _Parser:
         "eval",
         "Score a run's best checkpoint again.",
         "--workdir=runs/a --config.data.balls=4",
-        "\nIt takes --config.eval.*, data.* and model.* keys. With data or model keys, the"
-        "\nscores go into a file of their own.",
+        "\nIt takes --config.eval.*, data.*, model.* and precision. With the last three,"
+        "\nthe scores go into a file of their own.",
     )
     flag("--workdir", help="the run's folder; with --model, where the results go")
     flag("--model", help="score an exported .npz or steady instead of a run")
@@ -107,6 +107,21 @@ def _parser() -> _Parser:
     flag("--output", default="report", help="the page's folder (default: report)")
 
     flag = command(
+        "study",
+        "Run a group of runs, and write one report.",
+        "--config=curriculum:cpu --workdir=runs/curriculum",
+        "\nIt skips finished runs and resumes the others. A --config.KEY=VALUE goes to all.",
+    )
+    studies = "paper, sweep, curriculum or hidden_states"
+    flag("--config", required=True, help=f"a .py file, or {studies}; with :smoke or :cpu if wanted")
+    flag("--workdir", help="holds a folder for each run (default: runs/CONFIG[-VARIANT])")
+    flag("--dry-run", action="store_true", help="only list the runs, with their estimated times")
+    flag("--index", type=int, help="do only this run, counting from 0, and write no report")
+
+    flag = command("inspect", "Add a run's hidden states to its report.", "--workdir=runs/a")
+    flag("--workdir", required=True, help="the run's folder")
+
+    flag = command(
         "export",
         "Save a run's best weights as one small file.",
         "--workdir=runs/a --output=model.npz",
@@ -131,7 +146,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if plain and plain[0].startswith("-") and plain[0] not in ("-h", "--help", "--version"):
         plain.insert(0, "train")
     flags = _parser().parse_args(plain, argparse.Namespace(overrides=overrides))
-    takes_overrides = flags.command in ("train", "eval", "generate")
+    takes_overrides = flags.command in ("train", "eval", "generate", "study")
     require(takes_overrides or not overrides, f"{flags.command} takes no --config.* keys")
     return flags
 

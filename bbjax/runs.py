@@ -60,6 +60,8 @@ class Run:
         self.results = self.folder / "results.json"
         self.samples = self.folder / "samples.npz"
         self.report = self.folder / "report"
+        self.states = self.folder / "states.npz"
+        self.readouts = self.folder / "readouts.json"
 
     def recipe(self) -> Recipe:
         require(self.config.is_file(), f"no run in {self.folder}: it has no config.json")
@@ -94,6 +96,12 @@ class Run:
             not changes,
             f"{self.folder} holds a different run ({'; '.join(changes)}); choose another --workdir",
         )
+
+    def has_current_states(self) -> bool:
+        """Whether `bbjax inspect` has looked at the very weights that were scored."""
+        if not (self.states.exists() and self.readouts.exists() and self.results.exists()):
+            return False
+        return bool(read_json(self.readouts)["best_step"] == read_json(self.results)["best_step"])
 
     def rows(self) -> list[dict[str, Any]]:
         """The logged metrics, less a last line that a crash cut short."""

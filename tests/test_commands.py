@@ -12,7 +12,7 @@ from PIL import Image
 import bbjax
 from tests.helpers import TINY, drifting, flags, in_new_process, results
 
-COMMANDS = ("train", "eval", "predict", "score", "generate", "report", "export")
+COMMANDS = ("train", "eval", "predict", "score", "generate", "report", "export", "study", "inspect")
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
@@ -71,7 +71,7 @@ def test_a_report_is_self_contained_and_keeps_names_as_text(cli, tiny_run):
     names = ["<script>alert(1)<", "_a $\\frac$ & b"]
     cli("report", *(shutil.copytree(tiny_run, name) for name in names), "--output=page")
     page = Path("page/index.html").read_text(encoding="utf-8")
-    assert "<script" not in page and "&lt;script&gt;" in page and "$ &amp; b" in page
+    assert "<script>alert" not in page and "&lt;script&gt;" in page and "$ &amp; b" in page
     assert {source[:5] for source in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:"}
     with Image.open("page/animation_2.gif") as animation:
         animation.seek(200)

@@ -55,6 +55,12 @@ class Model(nn.Module):
         """Predicts the next `steps` frames, and returns the carry from which to go on."""
         raise NotImplementedError
 
+    def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
+        """Named `[N, H, W, channels]` states after the context; by default, those in the carry."""
+        leaves = jax.tree.leaves(self.read(context, jax.random.key(0)))
+        maps = [leaf for leaf in leaves if getattr(leaf, "ndim", 0) == 4]
+        return {f"state {number}": state for number, state in enumerate(maps, 1)}
+
     @property
     def min_context(self) -> int:
         """The fewest frames that `read` can take."""

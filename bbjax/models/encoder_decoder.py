@@ -56,6 +56,9 @@ class EncoderDecoder(Recurrent):
         carry, predicted = rollout(self.decoder, carry, steps)
         return carry, self.to_videos(predicted)
 
+    def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
+        return self.layer_states(self.encoder, context)
+
     def _encode(self, context: jax.Array, remat: bool = False) -> Carry:
         state, last_frame = read_frames(self.encoder, context, remat), context[:, -1]
         if self.bottleneck:

@@ -101,3 +101,15 @@ class PGN(Model):
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         return rollout(self.cell, carry, steps)
+
+    def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
+        carry = self.read(context, jax.random.key(0))
+        cell, variables = self.cell.unbind()
+        _, found = cell.apply(
+            variables, *carry, capture_intermediates=lambda module, _: isinstance(module, Conv)
+        )
+        names = ("encode_0", "encode_1", "decode_0")
+        return {
+            f"layer {number}": found["intermediates"][name]["__call__"][0]
+            for number, name in enumerate(names, 1)
+        }

@@ -7,7 +7,7 @@ import jax
 from bbjax.errors import require
 from bbjax.machine import cores
 from bbjax.models.base import Model
-from bbjax.models.cells import Stack, suits_spectral
+from bbjax.models.cells import Stack, read_frames, suits_spectral
 from bbjax.models.patches import fold, unfold
 
 _CACHED_PIXELS = 60 * 60  # A layer's arrays for more than these fall out of a core's cache.
@@ -68,6 +68,11 @@ class Recurrent(Model):
             if kernels:
                 widths = (*widths[:-1], self.frame_shape[-1] * self.patch**2)
         return Stack(widths, kernels, self.readout)
+
+    def layer_states(self, stack: Stack, context: jax.Array) -> dict[str, jax.Array]:
+        """Each convolutional layer's `h`, once a stack has read the context."""
+        state = read_frames(stack, self.to_inputs(context)) if self.kernels else ()
+        return {f"layer {number}": h for number, (h, _) in enumerate(state, 1)}
 
     def to_inputs(self, videos: jax.Array) -> jax.Array:
         inputs = fold(videos, self.patch) if self.kernels else videos.reshape(*videos.shape[:2], -1)

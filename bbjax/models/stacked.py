@@ -29,3 +29,6 @@ class Stacked(Recurrent):
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         carry, predicted = rollout(self.stack, carry, steps)
         return carry, self.to_videos(predicted)
+
+    def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
+        return self.layer_states(self.stack, context)

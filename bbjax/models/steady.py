@@ -1,6 +1,7 @@
 """`steady`: a small U-Net over the last few frames. docs/steady.md says why it holds."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -112,8 +113,16 @@ class Steady(Model):
         carry, logits = rollout(self._cell(), carry, steps, feed_back=nn.sigmoid)
         return carry, unfold(nn.sigmoid(logits), self.patch, self.frame_shape)
 
+    def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
+        x = fold(context[:, -self.window :], self.patch)
+        *stages, _ = self._network()([x[:, -1], *jnp.unstack(jnp.diff(x, axis=1), axis=1)])
+        return {f"stage {number}": stage for number, stage in enumerate(stages, 1)}
+
+    def _network(self) -> Callable[[list[jax.Array]], list[jax.Array]]:
+        return self.unet(folded(colours(self.frame_shape[-1]), self.patch), self.window)
+
     def _cell(self) -> Cell:
-        network = self.unet(folded(colours(self.frame_shape[-1]), self.patch), self.window)
+        network = self._network()
 
         def cell(window: Window, frame: jax.Array) -> tuple[Window, jax.Array]:
             earlier, usual, recent = window
@@ -124,7 +133,7 @@ class Steady(Model):
                 recent += (_motion(changes[-1]) - recent) / _MOTION_MEMORY
                 gain = 1 + self.governor * (usual - recent) / (usual + recent + 1e-12)
                 changes = [gain * change for change in changes]
-            return Window((*earlier[1:], frame), usual, recent), network([frame, *changes])
+            return Window((*earlier[1:], frame), usual, recent), network([frame, *changes])[-1]
 
         return cell
 

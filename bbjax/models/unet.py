@@ -55,8 +55,8 @@ class UNet(nn.Module):
     symmetric: bool
 
     @nn.compact
-    def __call__(self, patch: Layout, window: int) -> Callable[[list[jax.Array]], jax.Array]:
-        """Returns `[newest frame, *changes] -> the next frame's logits`, all in patches."""
+    def __call__(self, patch: Layout, window: int) -> Callable[[list[jax.Array]], list[jax.Array]]:
+        """Returns `[newest frame, *changes] -> [*three stages, next frame's logits]`."""
         fine, coarse = features(self.width), features(self.coarse_width)
         stem = self._layer("stem", joined(*[patch] * window), fine)
         fine_in = self._blocks("fine_in", fine, self.fine_blocks)
@@ -67,13 +67,14 @@ class UNet(nn.Module):
         head = self._layer("head", joined(fine, patch), features(2 * self.head))
         logits = self._layer("logits", joined(features(self.head), fine), patch, variance=0.1)
 
-        def network(inputs: list[jax.Array]) -> jax.Array:
+        def network(inputs: list[jax.Array]) -> list[jax.Array]:
             frame = inputs[0]
-            x = fine_in(stem(2 * jnp.concatenate(inputs, -1)))
-            x = fine_out(x + unfold(up(middle(down(fold(x, 2)))), 2, x.shape[1:]))
+            early = fine_in(stem(2 * jnp.concatenate(inputs, -1)))
+            deep = middle(down(fold(early, 2)))
+            x = fine_out(early + unfold(up(deep), 2, early.shape[1:]))
             detail = _gated(head(jnp.concatenate([_normalised(x), frame], -1)))
             # The last term makes an untrained network roughly repeat the newest frame.
-            return 2 * logits(jnp.concatenate([detail, x], -1)) + (7 * frame - 4)
+            return [early, deep, x, 2 * logits(jnp.concatenate([detail, x], -1)) + (7 * frame - 4)]
 
         return network
 

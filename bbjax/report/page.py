@@ -1,16 +1,18 @@
 """One self-contained page for one run or several."""
 
-import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
+from matplotlib.figure import Figure
 
 from bbjax.errors import require
-from bbjax.evaluation.samples import load_samples
-from bbjax.files import read_json, replacing, write_text
-from bbjax.report import figures, pictures, tables
+from bbjax.evaluation.samples import Samples, load_samples
+from bbjax.files import read_json, write_text
+from bbjax.report import colours, exports, figures, pictures, states, tables
+from bbjax.report.tables import Results, Table
 from bbjax.runs import Run
 
 _TEMPLATES = jinja2.Environment(
@@ -18,15 +20,22 @@ _TEMPLATES = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
 )
+_BANDS = "Bands show the standard error over videos."
+
+
+class Picture(NamedTuple):
+    """A figure, or the bytes of a GIF, under a title that may be empty."""
+
+    title: str
+    content: Figure | bytes
+    note: str = ""
+
+
+Parts = dict[str, Table | Picture]  # By the names of their files.
 
 
 def write_report(runs: Sequence[Run], folder: Path) -> Path:
-    """Writes `index.html`, with each picture both inside it and beside it. Returns its path."""
-    for run in runs:
-        require(
-            run.results.is_file() and run.samples.is_file(),
-            f"no scored run in {run.folder}: train there, or run bbjax eval first",
-        )
+    """Writes `index.html`, with each picture and table in it and beside it. Returns its path."""
     owner = Run(folder.absolute().parent)
     require(
         not (folder.name == "report" and owner.results.exists())
@@ -34,38 +43,121 @@ def write_report(runs: Sequence[Run], folder: Path) -> Path:
         f"{folder} is a run's own report; choose another --output",
     )
     named = _by_label(runs)
-    results = {label: read_json(run.results) for label, run in named.items()}
-    logs = {label: run.rows() for label, run in named.items()}
+    return write_page(", ".join(named), named, list(named), {}, [], folder)
 
-    def embedded(name: str, content: bytes) -> str:
-        with replacing(folder / name) as temporary:
-            temporary.write_bytes(content)
-        return f"data:image/{name[-3:]};base64,{base64.b64encode(content).decode()}"
 
-    curves = {"Error by step": embedded("error_by_step.png", figures.error_by_step(results))}
-    if any("long_run" in found for found in results.values()):
-        curves["A long free run"] = embedded("long_run.png", figures.long_run_curves(results))
-    if any(logs.values()):
-        curves["Training"] = embedded("training.png", figures.training_curves(logs))
-    videos = {}
-    for number, (label, run) in enumerate(named.items(), 1):
-        samples = load_samples(run.samples)
-        videos[label] = {
-            "strips": embedded(f"strips_{number}.png", pictures.strips(samples)),
-            "animation": embedded(f"animation_{number}.gif", pictures.animation(samples)),
-        }
-    details = (tables.physics_table, tables.long_run_table, tables.pixel_table, tables.runs_table)
+def write_page(
+    title: str,
+    runs: Mapping[str, Run],
+    featured: Sequence[str],
+    lead: Parts,
+    warnings: Sequence[str],
+    folder: Path,
+) -> Path:
+    """All runs get rows in the tables, and the `featured` ones pictures, which follow `lead`."""
+    for run in runs.values():
+        require(
+            run.results.is_file() and run.samples.is_file(),
+            f"no scored run in {run.folder}: train there, or run bbjax eval first",
+        )
+    results = {label: read_json(run.results) for label, run in runs.items()}
+    samples = {label: load_samples(runs[label].samples) for label in featured}
+    logs = {label: runs[label].rows() for label in featured}
+    parts = lead | _curves({label: results[label] for label in featured}, logs)
+    parts |= _videos(samples) | _hidden_states(runs)
+    parts |= {
+        "physics": tables.physics_table(results),
+        "long_run_end": tables.long_run_table(results),
+        "pixels": tables.pixel_table(results),
+        "runs": tables.runs_table(results),
+    }
+    scopes: dict[str, list[str]] = {}
+    for label, found in results.items():
+        scopes.setdefault(tables.scope(found), []).append(label)
     page = _TEMPLATES.get_template("page.html").render(
+        title=title,
         results=results,
-        scopes={label: tables.scope(found) for label, found in results.items()},
+        warnings=warnings,
+        scopes=scopes,
         comparable=len({_test_of(found) for found in results.values()}) == 1,
-        headline=tables.headline_table(results),
-        details=[table for make in details if (table := make(results)).rows],
-        curves=curves,
-        videos=videos,
+        headline=_saved(folder, "scores", tables.headline_table(results)),
+        viewer=[_reel(label, found) for label, found in samples.items()],
+        parts=[
+            _saved(folder, name, part)
+            for name, part in parts.items()
+            if isinstance(part, Picture) or part.rows
+        ],
     )
     write_text(folder / "index.html", page)
     return folder / "index.html"
+
+
+def _curves(results: Mapping[str, Results], logs: Mapping[str, Any]) -> Parts:
+    styles = colours.by_model({label: found["name"] for label, found in results.items()})
+    parts: Parts = {
+        "error_by_step": Picture("Error by step", figures.error_by_step(results, styles), _BANDS)
+    }
+    if any("long_run" in found for found in results.values()):
+        figure = figures.long_run_curves(results, styles)
+        parts["long_run"] = Picture("A long free run", figure, _BANDS)
+    if any(logs.values()):
+        parts["training"] = Picture("Training", figures.training_curves(logs, styles))
+    return parts
+
+
+def _videos(samples: Mapping[str, Samples]) -> Parts:
+    parts: Parts = {}
+    first, *others = samples.values()
+    if others and all(pictures.show_the_same_video(first, other) for other in others):
+        for kind, title in (("one_step", "One step ahead"), ("rollout", "Running free")):
+            parts[f"strips_{kind}"] = Picture(
+                title, figures.as_figure(pictures.rivals(samples, kind))
+            )
+    for number, (label, found) in enumerate(samples.items(), 1):
+        parts[f"animation_{number}"] = Picture(f"Predictions of {label}", pictures.animation(found))
+        parts[f"strips_{number}"] = Picture("", figures.as_figure(pictures.strips(found)))
+    return parts
+
+
+def _hidden_states(runs: Mapping[str, Run]) -> Parts:
+    parts: Parts = {}
+    for number, (label, run) in enumerate(runs.items(), 1):
+        if not run.has_current_states():
+            continue
+        if "layers" in (found := read_json(run.readouts)):
+            parts[f"readout_{number}"] = states.readout_table(label, found)
+        with np.load(run.states, allow_pickle=False) as archive:
+            for index, name in enumerate(archive.files[2:], 1):  # After `times` and `frames`.
+                title = f"Hidden states of {label}" if index == 1 else ""
+                parts[f"states_{number}_{index}"] = Picture(
+                    title, states.layer_figure(name, archive)
+                )
+    return parts
+
+
+def _saved(folder: Path, name: str, part: Table | Picture) -> dict[str, Any]:
+    """Writes a part's files, and returns what the template needs."""
+    if isinstance(part, Table):
+        exports.save_table(folder, name, part)
+        return part._asdict() | {"name": name}
+    if isinstance(part.content, Figure):
+        source = exports.save_figure(folder, name, part.content)
+    else:
+        exports.save(folder / f"{name}.gif", part.content)
+        source = exports.data_address("gif", part.content)
+    wide = isinstance(part.content, Figure)
+    return {"title": part.title, "note": part.note, "source": source, "name": name, "wide": wide}
+
+
+def _reel(label: str, samples: Samples) -> dict[str, Any]:
+    videos, steps, height, width, _ = samples.rollout.shape
+    sizes = {"videos": videos, "steps": steps, "height": height, "width": width}
+    return sizes | {
+        "label": label,
+        "context": samples.context.shape[1],
+        "known": samples.truth.shape[1],
+        "sheet": exports.data_address("png", pictures.reel(samples)),
+    }
 
 
 def _by_label(runs: Sequence[Run]) -> dict[str, Run]:

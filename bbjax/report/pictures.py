@@ -1,6 +1,7 @@
 """Frames as pictures: strips, and an animation of truth beside prediction."""
 
 import io
+from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -31,31 +32,55 @@ def _tile(frame: np.ndarray, border: tuple[int, int, int] | None = None) -> Imag
 
 def _grid(rows: dict[str, list[Image.Image]], heads: list[str]) -> Image.Image:
     width, height = (side + _GAP for side in next(iter(rows.values()))[0].size)
+    margin = max(_LABEL_WIDTH, *(int(_FONT.getlength(label)) + 2 * _GAP for label in rows))
     sheet = Image.new(
-        "RGB", (_LABEL_WIDTH + width * len(heads), _TEXT_HEIGHT + height * len(rows)), "white"
+        "RGB", (margin + width * len(heads), _TEXT_HEIGHT + height * len(rows)), "white"
     )
     draw = ImageDraw.Draw(sheet)
     for column, head in enumerate(heads):
-        draw.text((_LABEL_WIDTH + column * width, 3), head, "black", _FONT)
+        draw.text((margin + column * width, 3), head, "black", _FONT)
     for row, (label, tiles) in enumerate(rows.items()):
         top = _TEXT_HEIGHT + row * height
         draw.text((2, top + height // 2 - 10), label, "black", _FONT)
         for column, tile in enumerate(tiles):
-            sheet.paste(tile, (_LABEL_WIDTH + column * width, top))
+            sheet.paste(tile, (margin + column * width, top))
     return sheet
 
 
-def strips(samples: Samples) -> bytes:
-    """The first video's truth, one-step predictions and free run, as a PNG."""
-    horizon = samples.one_step.shape[1]
-    steps = np.unique(np.rint(np.linspace(0, horizon - 1, _STRIP_FRAMES)).astype(int))
+def strips(samples: Samples) -> Image.Image:
+    """The first video's truth, one-step predictions and free run."""
     videos = {"truth": samples.truth, "one step": samples.one_step, "free run": samples.rollout}
-    sheet = _grid(
+    return _strips(videos, samples.one_step.shape[1])
+
+
+def show_the_same_video(first: Samples, second: Samples) -> bool:
+    same_horizon = first.one_step.shape[1] == second.one_step.shape[1]
+    return same_horizon and np.array_equal(first.truth[0], second.truth[0])
+
+
+def rivals(samples: Mapping[str, Samples], kind: str) -> Image.Image:
+    """The first video's truth, above each run's `one_step` or `rollout`."""
+    first = next(iter(samples.values()))
+    videos = {label: getattr(found, kind) for label, found in samples.items()}
+    return _strips({"the truth": first.truth} | videos, first.one_step.shape[1])
+
+
+def _strips(videos: Mapping[str, np.ndarray], horizon: int) -> Image.Image:
+    steps = np.unique(np.rint(np.linspace(0, horizon - 1, _STRIP_FRAMES)).astype(int))
+    return _grid(
         {label: [_tile(video[0, step]) for step in steps] for label, video in videos.items()},
         [f"step {step + 1}" for step in steps],
     )
+
+
+def reel(samples: Samples) -> bytes:
+    """The viewer's PNG: a row for each frame, with every video's truth and then its prediction."""
+    missing = samples.rollout.shape[1] - samples.truth.shape[1]
+    truth = np.pad(samples.truth, [(0, 0), (0, missing), (0, 0), (0, 0), (0, 0)])
+    videos = np.concatenate([np.hstack([samples.context, v]) for v in (truth, samples.rollout)])
+    sheet = np.hstack([np.vstack(video) for video in videos])
     buffer = io.BytesIO()
-    sheet.save(buffer, "PNG")
+    Image.fromarray(sheet if sheet.shape[-1] == 3 else sheet[..., 0]).save(buffer, "PNG")
     return buffer.getvalue()
 
 

@@ -35,7 +35,7 @@ def number(value: float | None) -> str:
     return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3g}"
 
 
-def _cell(summary: Mapping[str, Any] | None) -> str:
+def with_error(summary: Mapping[str, Any] | None) -> str:
     if not summary:
         return "-"
     error = summary.get("standard_error")
@@ -79,7 +79,7 @@ def headline_table(runs: Mapping[str, Results]) -> Table:
     metrics = {"mse": "MSE", **({"centroid_distance": "centroid"} if balls else {"ssim": "SSIM"})}
     protocols = {"one_step": "1-step", "rollout": f"{first['protocol']['horizon']}-step"}
     rows = [
-        [label, *(_cell(found.get(p, {}).get(m)) for p in protocols for m in metrics)]
+        [label, *(with_error(found.get(p, {}).get(m)) for p in protocols for m in metrics)]
         for label, found in with_yardsticks(runs)
         if label != _YARDSTICKS["floor"]
     ]
@@ -99,7 +99,7 @@ def pixel_table(runs: Mapping[str, Results]) -> Table:
         "ssim": "SSIM",
     }
     rows = [
-        [label, *(_cell(found["rollout"][name]) for name in columns)]
+        [label, *(with_error(found["rollout"][name]) for name in columns)]
         for label, found in with_yardsticks(runs)
         if label != _YARDSTICKS["floor"]
     ]
@@ -116,9 +116,9 @@ def physics_table(runs: Mapping[str, Results]) -> Table:
                 for p in ("one_step", "rollout")
                 for event in EVENTS
             ]
-            within = _cell(rollout["steps_within_radius"])
+            within = with_error(rollout["steps_within_radius"])
             parts = (" / ".join(part) for part in (split[:3], split[3:]))
-            rows.append([label, _cell(rollout["position_error"]), within, *parts])
+            rows.append([label, with_error(rollout["position_error"]), within, *parts])
     header = [
         "",
         "position error (pixels)",

@@ -1,10 +1,6 @@
 """The training loop: resume, step, validate, save."""
 
-import contextlib
 import logging
-import signal
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -25,6 +21,7 @@ from bbjax.training import checkpoints, devices
 from bbjax.training.feeds import make_feed
 from bbjax.training.memory import explaining_exhaustion
 from bbjax.training.progress import Progress
+from bbjax.training.signals import deferred_signals
 from bbjax.training.step import TrainState, fresh_variables, initial_state
 from bbjax.training.stepper import Stepper
 from bbjax.training.trained import borrow_weights
@@ -94,7 +91,7 @@ def _run_steps(
     model: Model, settings: Settings, run: Run, stepper: Stepper, progress: Progress, held: Videos
 ) -> None:
     train, start, alone = settings.train, stepper.step, jax.process_count() == 1
-    with checkpoints.saver(run.checkpoints) as save, _deferred_signals() as received:
+    with checkpoints.saver(run.checkpoints) as save, deferred_signals() as received:
         while stepper.step < train.steps:
             # Several processes can agree to stop only at a pause.
             pause = _next_pause(stepper.step, start, train)
@@ -148,17 +145,3 @@ def _require_finite(values: object, step: int) -> None:
             f"the loss became NaN or infinite by step {step}; the last good checkpoint is kept. "
             "In a new --workdir, lower train.learning_rate or set train.clip_norm=1"
         )
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM, so that the loop can save before it stops."""
-    received: list[int] = []
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    previous = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -1,0 +1,43 @@
+"""What a study keeps of each run: enough for its tables and curves, and small enough to commit."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from bbjax.files import read_json
+from bbjax.runs import Run
+from bbjax.studies.plan import Planned
+
+Record = dict[str, Any]
+
+METRICS = ("mse", "centroid_distance")
+_KEPT = (
+    *("name", "seed", "steps", "best_step", "wall_seconds", "hardware", "devices", "parameters"),
+    *("stuck_on_black", "protocol", "versions", "config"),
+)
+_LOGGED = ("step", "loss", "wall_seconds", "one_step_mse", "rollout_mse", "stuck_on_black")
+
+
+def record_of(planned: Planned, run: Run) -> Record:
+    results = read_json(run.results)
+    record = {"arm": planned.arm, "groups": planned.groups, **{k: results[k] for k in _KEPT}}
+    record |= _scores(results) | {
+        "baselines": {k: _scores(v) for k, v in results["baselines"].items()}
+    }
+    record["log"] = [{key: row[key] for key in _LOGGED if key in row} for row in run.rows()]
+    return record | ({"readouts": read_json(run.readouts)} if run.has_current_states() else {})
+
+
+def _scores(results: Record) -> Record:
+    return {
+        protocol: {
+            metric: results[protocol][metric] for metric in METRICS if metric in results[protocol]
+        }
+        for protocol in ("one_step", "rollout")
+    }
+
+
+def by_arm(records: Iterable[Record]) -> dict[str, list[Record]]:
+    arms: dict[str, list[Record]] = {}
+    for record in records:
+        arms.setdefault(record["arm"], []).append(record)
+    return arms

@@ -1,0 +1,65 @@
+"""Runs a study's runs, each in a process of its own, so that even a crash ends only that one."""
+
+import logging
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from bbjax.errors import UserError
+from bbjax.files import read_json
+from bbjax.runs import Run
+from bbjax.studies.plan import Planned
+from bbjax.training.signals import deferred_signals
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.2
+
+
+def commands_left(planned: Planned, run: Run) -> list[list[str]]:
+    """The `bbjax` commands that would finish a run."""
+    settings, workdir = planned.settings, f"--workdir={run.folder}"
+    run.require_compatible(settings)
+    scored = run.results.exists() and run.samples.exists() and read_json(run.results)
+    trained = scored and scored["steps"] >= settings.train.steps
+    overrides = [f"--config.{key}={value}" for key, value in planned.overrides.items()]
+    commands = [] if trained else [["train", f"--config={planned.config}", workdir, *overrides]]
+    if planned.inspect and not (trained and run.has_current_states()):
+        commands.append(["inspect", workdir])
+    return commands
+
+
+def run_all(runs: Sequence[Planned], folder: Path) -> dict[str, str]:
+    """Returns why each run that failed did so."""
+    failures = {}
+    for number, planned in enumerate(runs, 1):
+        try:
+            commands = commands_left(planned, Run(folder / planned.name))
+            state = "" if commands else " is finished"
+            log.info("Run %d of %d: %s%s.", number, len(runs), planned.name, state)
+            for command in commands:
+                _call(command)
+        except UserError as error:
+            failures[planned.name] = str(error)
+            log.warning("Run %s failed: %s", planned.name, error)
+    return failures
+
+
+def _call(arguments: list[str]) -> None:
+    command = [sys.executable, "-m", "bbjax.main", *arguments]
+    with deferred_signals() as received, subprocess.Popen(command) as process:
+        told = False
+        while process.poll() is None:
+            if received and not told:
+                process.terminate()  # It saves before it stops.
+                told = True
+            time.sleep(_POLL_SECONDS)
+    if received:
+        raise SystemExit(128 + received[0])
+    if process.returncode:
+        status = process.returncode
+        cause = f"status {status}" if status > 0 else signal.Signals(-status).name
+        raise UserError(f"bbjax {arguments[0]} ended with {cause}; run it alone to see why")

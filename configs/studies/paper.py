@@ -1,0 +1,25 @@
+"""The paper's Tables 1 and 2 and Figures 2 to 4: its four models, side by side.
+
+    bbjax study --config=paper        # the paper's recipes: for a GPU
+    bbjax study --config=paper:cpu    # its models and frames, for about 45 minutes of a core each
+
+docs/results.md has the scores.
+"""
+
+from typing import Any
+
+from bbjax.studies.plan import variant_of
+from bbjax.studies.recipes import CPU_RECIPES
+
+
+def get_config(variant: str = "") -> list[dict[str, Any]]:
+    suffix, recipes = variant_of(
+        variant, full=("", {}), cpu=("", CPU_RECIPES), smoke=(":smoke", {})
+    )
+    arms = [
+        {"name": name, "config": name + suffix, "overrides": recipes.get(name, {})}
+        for name in ("convlstm", "seq2seq", "multi_decoder", "lstm")
+    ]
+    # Tells the dense model's architecture from its training.
+    slower = recipes.get("lstm", {}) | {"train.learning_rate": 0.0001}
+    return [*arms, {"name": "lstm_slow", "config": f"lstm{suffix}", "overrides": slower}]

@@ -1,0 +1,90 @@
+"""The paper's Table 3 and Figure 5: one setting at a time, scored on validation videos.
+
+    bbjax study --config=sweep        # all of Table 3: for many GPUs
+    bbjax study --config=sweep:cpu    # a part of it at 30 x 30, for about 5 minutes of a core each
+
+Every run has the paper's optimiser, with no schedule or clipping, so it can stick as theirs did.
+"""
+
+from typing import Any
+
+from bbjax.config import load_settings
+from bbjax.studies.plan import variant_of
+
+_CONVOLUTIONAL = {
+    "layers": (1, 2, 3, 4, 5),
+    "rate": (0.0001, 0.001, 0.01, 0.1),
+    "kernel": (3, 5, 7),
+    "channels": (1, 5, 10, 15, 20, 25, 30),
+    "epochs": (30, 60, 100, 150, 200),
+    "batch": (8, 16),
+}
+_FULL = {
+    "convlstm": _CONVOLUTIONAL | {"batch": (8, 16, 32)},
+    "seq2seq": _CONVOLUTIONAL,
+    "multi_decoder": _CONVOLUTIONAL,
+    "lstm": {"layers": (1, 2, 3, 4, 5), "epochs": (30, 60, 100, 150, 200)},
+}
+_CPU = {
+    "convlstm": {
+        "layers": (1, 2, 5),
+        "rate": (0.0001, 0.01, 0.1),
+        "kernel": (3, 7),
+        "channels": (1, 20),
+        "epochs": (0.5, 4),
+        "batch": (2, 16),
+    },
+    "seq2seq": {"rate": (0.01,)},
+    "multi_decoder": {"rate": (0.01,)},
+    "lstm": {"layers": (1,), "rate": (0.0001,)},
+}
+_CPU_RECIPE = {
+    **{"data.size": 30, "train.context": 4, "train.horizon": 4, "train.batch_size": 4},
+    **{"train.steps": 3000, "train.level_steps": 750, "train.checkpoint_every": 300},
+    **{"train.log_every": 50, "train.validation_videos": 8, "train.clip_start": "random"},
+    **{"eval.videos": 96, "eval.window_stride": 7, "eval.long_videos": 0},
+}
+_CPU_DENSE = {"model.channels": (512, 256, 256, 900), "train.batch_size": 16, "train.steps": 750}
+_SMOKE = {"convlstm": {"layers": (1,), "rate": (1.0,)}, "lstm": {"layers": (1,)}}
+
+
+def get_config(variant: str = "") -> list[dict[str, Any]]:
+    arms: list[dict[str, Any]] = []
+    for model, ranges in variant_of(variant, full=_FULL, cpu=_CPU, smoke=_SMOKE).items():
+        config = f"{model}:smoke" if variant == "smoke" else model
+        recipe: dict[str, Any] = {"eval.split": "validation"}
+        if variant == "cpu":
+            recipe |= _CPU_RECIPE
+            if model == "lstm":
+                recipe |= _CPU_DENSE | {"train.level_steps": 250, "train.checkpoint_every": 150}
+        base = load_settings(config, {key: str(value) for key, value in recipe.items()})
+        groups = [f"{model}: {setting}" for setting in ranges]
+        arms.append({"name": model, "config": config, "overrides": recipe, "groups": groups})
+        for group, (setting, values) in zip(groups, ranges.items(), strict=True):
+            for value in values:
+                change = _change(base, setting, value)
+                if any(base.flat()[key] != new for key, new in change.items()):
+                    arm = {"name": f"{model}-{setting}={value}", "groups": [group]}
+                    arms.append(arm | {"config": config, "overrides": recipe | change})
+    return arms
+
+
+def _change(base: Any, setting: str, value: Any) -> dict[str, Any]:
+    channels, kernels, train = base.model["channels"], base.model["kernels"], base.train
+    if setting == "layers":
+        hidden = (*channels[:-1], channels[-2])[: value - 1]
+        return {
+            "model.channels": (*hidden, channels[-1]),
+            "model.kernels": (*kernels, *kernels[-1:])[:value],
+        }
+    if setting == "kernel":
+        return {"model.kernels": (value,) * len(kernels)}
+    if setting == "channels":
+        return {"model.channels": (value,) * (len(channels) - 1) + (1,)}
+    if setting == "epochs":
+        return {"train.steps": round(value * base.data.train_videos / train.batch_size)}
+    if setting == "batch":  # For the same number of epochs.
+        keys = ("steps", "level_steps", "checkpoint_every")
+        scaled = {f"train.{k}": getattr(train, k) * train.batch_size // value for k in keys}
+        return {"train.batch_size": value, **scaled}
+    return {"train.learning_rate": value}

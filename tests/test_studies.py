@@ -1,0 +1,122 @@
+import csv
+import dataclasses
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bbjax.config import load_settings
+from bbjax.studies.estimate import forward_operations
+from bbjax.studies.plan import read_study
+from benchmarks import claims, results_page
+from tests.helpers import TINY, results, rows
+
+TINY_KEYS = dict(flag.removeprefix("--config.").split("=") for flag in TINY[1:])
+
+
+def study_file(arms):
+    Path("study.py").write_text(f"def get_config(variant=''):\n    return {arms!r}\n")
+    return "--config=study.py"
+
+
+def tiny(name, **changes):
+    return {"name": name, "config": "convlstm:smoke", "overrides": TINY_KEYS | changes}
+
+
+def test_a_study_skips_resumes_outlives_a_failure_and_reports(cli, tiny_run):
+    for name in ("done", "longer"):
+        shutil.copytree(tiny_run, Path("runs/study", name))
+    arms = [
+        tiny("broken", **{"data.path": "absent.npy"}),
+        tiny("done") | {"groups": ["length"], "inspect": True},
+        tiny("longer", **{"train.steps": 14}) | {"groups": ["length"]},
+    ]
+    config, folder = study_file(arms), Path("runs/study")
+    listed = cli("study", config, "--dry-run").out.splitlines()
+    assert "cannot run" in listed[1] and listed[3].split()[:2] == ["2", "longer"]
+    cli("study", config, "--index=2")
+    assert rows(folder / "longer")[:-1] == rows(tiny_run) and not (folder / "report").exists()
+    printed = cli("study", config, status=1).err
+    assert "longer is finished" in printed and printed.endswith("1 of 3 runs failed: broken\n")
+    assert results(folder / "done") == results(tiny_run)
+    page = (folder / "report/index.html").read_text(encoding="utf-8")
+    assert "broken failed" in page and "Hidden states of done" in page
+    with (folder / "report/budgets.csv").open(encoding="utf-8-sig") as file:
+        assert [(r["name"], r["steps"]) for r in csv.DictReader(file)] == [
+            ("done", "12"),
+            ("longer", "14"),
+        ]
+    assert (folder / "report/group_losses.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("arms", "message"),
+    [
+        ({}, "list of dicts"),
+        ([tiny("../up")], "becomes a folder"),
+        ([tiny("a"), tiny("A")], "two runs named"),
+        ([tiny("a", **{"train.stpes": 1})], "run a: no config key"),
+        ([tiny("a") | {"seed": 1}], "not seed"),
+        ([tiny("a") | {"seeds": 3}], "must be a list"),
+    ],
+)
+def test_a_bad_study_is_refused_before_any_run(arms, message, refusal):
+    assert message in refusal("study", study_file(arms))
+    assert not Path("runs").exists()
+
+
+def test_the_full_studies_are_the_papers_recipes():
+    for run in read_study("paper", {})[1][:4] + read_study("hidden_states", {})[1]:
+        assert run.settings == load_settings(run.name)
+    sweep = {run.name: run.settings for run in read_study("sweep", {})[1]}
+    assert sweep["lstm-layers=5"].model["channels"] == (2048, 1024, 1024, 1024, 3600)
+    assert sweep["convlstm-layers=1"].model["channels"] == (1,)
+    assert sweep["seq2seq-epochs=200"].train.steps == 200 * 6000 // 16
+    assert sweep["convlstm-batch=32"].train.steps == 100 * 6000 // 32
+    assert {settings.eval.split for settings in sweep.values()} == {"validation"}
+
+
+@pytest.mark.parametrize("variant", ["", ":cpu", ":smoke"])
+def test_the_curriculum_runs_differ_in_regime_and_seed_only_and_reach_the_last_level(variant):
+    runs = [run.settings for run in read_study(f"curriculum{variant}", {})[1]]
+    assert len({(run.train.regime, run.seed) for run in runs}) == 12
+    (train,) = {dataclasses.replace(run.train, regime="forced") for run in runs}
+    assert (train.steps - 1) // train.level_steps >= train.horizon - 1
+
+
+@pytest.mark.parametrize("study", ["paper", "sweep", "hidden_states"])
+def test_every_variant_is_valid_and_a_cpu_curriculum_passes_through_its_levels(study):
+    def last_level(train):
+        return min((train.steps - 1) // train.level_steps, train.horizon - 1)
+
+    assert read_study(f"{study}:smoke", {})[1]
+    for run in read_study(f"{study}:cpu", {})[1]:
+        train, full = run.settings.train, load_settings(run.config).train
+        if train.regime == "curriculum":
+            assert last_level(train) >= min(last_level(full), train.horizon - 1)
+
+
+def test_the_estimate_counts_a_dense_models_arithmetic():
+    weights = 4 * sum(
+        out * (inp + out) for inp, out in [(3600, 2048), (2048, 1024), (1024, 1024), (1024, 3600)]
+    )
+    assert forward_operations(load_settings("lstm")) == 2 * weights * 16 * 39
+
+
+def test_the_results_page_is_what_the_results_give():
+    assert results_page.PAGE.read_text(encoding="utf-8") == results_page.page()
+
+
+def test_a_claim_needs_a_clear_difference():
+    def run(mean, error):
+        return {"rollout": {"mse": {"mean": mean, "standard_error": error}}}
+
+    pairs = [((10, 1), (20, 1)), ((20, 1), (10, 1)), ((10, 4), (20, 4)), ((18, 0), (20, 0))]
+    found = [claims.lower(run(*a), run(*b), "rollout") for a, b in pairs]
+    assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED, claims.UNSETTLED]
+    seeds = np.array([-1.0, 0, 1])
+    found = [claims.no_better(seeds + gap, seeds) for gap in (3, -3, 2)]  # t = 2.78 needs 2.27.
+    assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
+    found = [claims.varies_more(seeds * scale, seeds) for scale in (7, 1 / 7, 6)]  # F = 39.
+    assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
