@@ -3,7 +3,7 @@
     bbjax train --config=seq2seq          # 100 epochs: for a GPU
     bbjax train --config=seq2seq:quick    # about 10 minutes on 2 cores
 
-Published: MSE 1.34 at one step and 27.13 over twenty. docs/paper.md has the measured scores.
+Published: MSE 1.34 at one step and 27.13 over twenty. docs/results.md has the measured scores.
 """
 
 from ml_collections import ConfigDict

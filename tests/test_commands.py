@@ -10,15 +10,18 @@ import pytest
 from PIL import Image
 
 import bbjax
+from bbjax.main import main
 from tests.helpers import TINY, drifting, flags, in_new_process, results
 
 COMMANDS = ("train", "eval", "predict", "score", "generate", "report", "export", "study", "inspect")
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
-def test_help_fits_a_screen_and_gives_an_example(command, monkeypatch):
+def test_help_fits_a_screen_and_gives_an_example(command, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "80")
-    lines = in_new_process(*command.split(), "--help").stdout.splitlines()
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
     assert lines[-1].startswith(f"  bbjax {command}")
 
