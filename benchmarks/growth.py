@@ -16,7 +16,7 @@ import numpy as np
 import bbjax
 from bbjax.config import load_settings
 from bbjax.data.videos import to_bytes
-from bbjax.files import to_json, write_text
+from bbjax.files import read_json, to_json, write_text
 from bbjax.machine import hardware, versions
 from bbjax.main import main as bbjax_main
 from bbjax.models.predictor import Predictor
@@ -63,8 +63,10 @@ def scoring(folder: str, videos: int, size: int) -> Callable[[], Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, help="also write the JSON here")
-    flags, rows = parser.parse_args(), {}
+    parser.add_argument("--only", default="", help="measure the rows whose names start with this")
+    parser.add_argument("--output", type=Path, help="a JSON file; its other rows are kept")
+    flags = parser.parse_args()
+    rows = read_json(flags.output)["rows"] if flags.output and flags.output.exists() else {}
     with tempfile.TemporaryDirectory() as folder:
         pairs = {
             "score, videos": ("scoring", (folder, 1200, 60), (folder, 12_000, 60)),
@@ -76,6 +78,8 @@ def main() -> None:
             "steady rollout, horizon": ("predicting", ("steady", 200), ("steady", 2000)),
         }
         for name, (function, *sizes) in pairs.items():
+            if not name.startswith(flags.only):
+                continue
             both = zip(("usual", "tenfold"), sizes, strict=True)
             contenders = {key: ("benchmarks.growth", function, size) for key, size in both}
             rows[name] = in_turns(contenders, 0 if function == "scoring" else 3)

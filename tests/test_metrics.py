@@ -7,7 +7,7 @@ from skimage import metrics
 import bbjax
 from bbjax.data.rendering import render
 from bbjax.errors import UserError
-from bbjax.evaluation.centroids import detect
+from bbjax.evaluation.centroids import _erode, detect
 from bbjax.evaluation.protocol import one_step_targets
 from bbjax.settings import EvalSettings
 from tests.helpers import drifting
@@ -43,7 +43,15 @@ def test_the_detector_scales_with_the_frame(size):
     np.testing.assert_allclose(centres[0] * 10 / size, [2.1, 7.3], atol=0.04)
 
 
-@pytest.mark.parametrize("shape", [(60, 60, 1), (17, 31, 3), (9, 8, 2)])
+@pytest.mark.parametrize("window", [1, 4, 7, 13])
+def test_erosion_is_the_minimum_over_the_window_that_ends_at_a_pixel(window):
+    frames = np.random.default_rng(0).random((2, 20, 17))
+    padded = np.pad(frames, ((0, 0), (window - 1, 0), (window - 1, 0)), constant_values=1)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (window, window), (1, 2))
+    np.testing.assert_array_equal(_erode(frames, window), windows.min((-2, -1)))
+
+
+@pytest.mark.parametrize("shape", [(60, 60, 1), (17, 31, 3), (9, 8, 2), (71, 150, 2)])
 def test_pixel_metrics_match_scikit_image(shape):
     truth = drifting(2, 2, *shape) / 255
     predicted = np.clip(truth + np.random.default_rng(0).normal(0, 0.1, truth.shape), 0, 1)

@@ -61,10 +61,12 @@ def detect(frames: np.ndarray) -> Blobs:
 def _erode(frames: np.ndarray, window: int) -> np.ndarray:
     """The minimum over the window that ends at each pixel, ignoring what is outside the frame."""
     for axis in (1, 2):
-        source, frames = frames, frames.copy()
-        for shift in range(1, window):
+        covered = 1
+        while covered < window:  # Doubling, since the window grows with the frame.
+            source, frames, shift = frames, frames.copy(), min(covered, window - covered)
             later = frames.swapaxes(1, axis)[:, shift:]
             np.minimum(later, source.swapaxes(1, axis)[:, :-shift], out=later)
+            covered += shift
     return frames
 
 

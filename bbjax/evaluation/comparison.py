@@ -10,7 +10,8 @@ from bbjax.evaluation import physics
 from bbjax.evaluation.centroids import detect, shows_balls
 from bbjax.evaluation.scoring import Balls, Scores, joined, mean_and_error, score_frames, summarise
 
-_GROUP_FRAMES = 400
+_SAMPLE_FRAMES = 400
+_GROUP_VALUES = 1_500_000  # Larger groups fall out of the cache.
 
 
 def compare(predicted: Videos, truth: Videos, balls: bool | None) -> dict[str, Any]:
@@ -19,8 +20,8 @@ def compare(predicted: Videos, truth: Videos, balls: bool | None) -> dict[str, A
         _shape(predicted) == _shape(truth),
         f"the prediction is {_shape(predicted)} but the truth is {_shape(truth)}, as N, T, H, W, C",
     )
-    group = max(1, _GROUP_FRAMES // truth.items[0].length)
-    sample = truth.read(0, group)
+    sample = truth.read(0, max(1, _SAMPLE_FRAMES // truth.items[0].length))
+    group = max(1, _GROUP_VALUES // sample[0].size)
     require(not balls or sample.shape[-1] == 1, "the ball metrics need frames of one channel")
     seen = Balls.seen_in(sample) if (shows_balls(sample) if balls is None else balls) else None
     scores: list[Scores] = []

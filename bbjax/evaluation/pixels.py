@@ -6,6 +6,7 @@ import numpy as np
 PAPER_UNIT = 900
 _FRAME = (-3, -2, -1)
 _SSIM_WINDOW = 7
+_SSIM_TILE = 64  # Untiled, the products below would cost more for each pixel as frames grow.
 _LOWEST_MSE = 1e-10  # Caps the PSNR of a perfect frame at 100 dB.
 
 
@@ -30,6 +31,18 @@ def pixel_metrics(predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndar
 def ssim(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Structural similarity with scikit-image's defaults: 7 x 7 windows, sample covariance."""
     side = min(_SSIM_WINDOW, *x.shape[-3:-1])
+    height, width = (size - side + 1 for size in x.shape[-3:-1])
+    span = _SSIM_TILE + side - 1
+    tiles = (
+        np.s_[..., top : top + span, left : left + span, :]
+        for top in range(0, height, _SSIM_TILE)
+        for left in range(0, width, _SSIM_TILE)
+    )
+    total = sum(_summed_similarity(x[tile], y[tile], side) for tile in tiles)
+    return np.asarray(total / (height * width * x.shape[-1]))
+
+
+def _summed_similarity(x: np.ndarray, y: np.ndarray, side: int) -> np.ndarray:
     rows, columns = (_window_means(size, side) for size in x.shape[-3:-1])
 
     def local_mean(values: np.ndarray) -> np.ndarray:
@@ -42,7 +55,7 @@ def ssim(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     variances = unbias * (local_mean(x * x + y * y) - squares)
     c1, c2 = 0.01**2, 0.03**2
     index = (2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
-    return np.asarray(index.mean(_FRAME, dtype=np.float64))
+    return np.asarray(index.sum(_FRAME, dtype=np.float64))
 
 
 def _window_means(size: int, side: int) -> np.ndarray:

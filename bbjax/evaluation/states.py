@@ -126,7 +126,7 @@ def around_balls(
 
 def read_out(fitted: Any, scored: Any) -> dict[str, dict[str, float]]:
     """Ridge regression from `(features, targets)`; a quarter of `fitted` picks the penalty."""
-    (x, y), (held_x, held_y) = ([np.float64(a) for a in pair] for pair in (fitted, scored))
+    (x, y), (held_x, held_y) = ([np.asarray(a, float) for a in pair] for pair in (fitted, scored))
     part = 3 * len(x) // 4
     trial, final = _ridge(x[:part], y[:part]), _ridge(x, y)
     found = {}
