@@ -44,7 +44,7 @@ case $part in
 ablation)
   action=ablate
   changes=(seed=0 seed=1 model.symmetric=False model.loss_power=1 model.noise=0 model.window=2
-    model.coarse_blocks=0 train.optimizer=adam train.average=0)
+    model.coarse_blocks=0 train.optimizer=adam train.average=0 precision=bfloat16)
   ;;
 unroll)
   action=unroll
@@ -53,7 +53,7 @@ unroll)
 limits)
   action=probe
   changes=(data.balls={3,2,4} data.speed={0.25,0.75} data.radius={1.0,1.4} data.noise={0.02,0.1}
-    model.governor=0)
+    model.governor=0 precision=bfloat16)
   ;;
 *)
   echo "error: no part '$part'; give ablation, unroll or limits" >&2

@@ -16,7 +16,7 @@ def on_a_cpu(steps: int) -> dict[str, Any]:
 
 
 CPU_RECIPES = {
-    "convlstm": on_a_cpu(steps=7500) | {"train.context": 4, "train.horizon": 8},
+    "convlstm": on_a_cpu(steps=6000) | {"train.context": 4, "train.horizon": 8},
     "seq2seq": on_a_cpu(steps=5500),
     "multi_decoder": on_a_cpu(steps=3500),
     "bottleneck": on_a_cpu(steps=5000),
