@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from bbjax.config import load_settings
+from bbjax.files import read_json
 from bbjax.studies.estimate import forward_operations
 from bbjax.studies.plan import read_study
-from benchmarks import claims, results_page
+from benchmarks import claims, results_page, speed
 from tests.helpers import TINY, results, rows
 
 TINY_KEYS = dict(flag.removeprefix("--config.").split("=") for flag in TINY[1:])
@@ -106,6 +107,12 @@ def test_the_estimate_counts_a_dense_models_arithmetic():
 
 def test_the_results_page_is_what_the_results_give():
     assert results_page.PAGE.read_text(encoding="utf-8") == results_page.page()
+
+
+def test_the_speed_table_is_what_the_benchmark_gave():
+    table = speed.table(read_json(results_page.RESULTS / "benchmark.json"))
+    page = (results_page.ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
+    assert results_page.markdown(table) in page
 
 
 def test_a_claim_needs_a_clear_difference():
