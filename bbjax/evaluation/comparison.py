@@ -1,5 +1,6 @@
 """Scores one file of predictions against another, whatever made them."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,17 @@ def compare(predicted: Videos, truth: Videos, balls: bool | None) -> dict[str, A
     seen = Balls.seen_in(sample) if (shows_balls(sample) if balls is None else balls) else None
     scores: list[Scores] = []
     looks: dict[str, list[Scores]] = {"predicted": [], "truth": []}
-    for first in range(0, len(truth), group):
-        frames = {"predicted": predicted.read(first, group), "truth": truth.read(first, group)}
-        scores.append(score_frames(frames["predicted"], frames["truth"], seen is not None))
-        if seen:
-            events = physics.event_kinds(detect(frames["truth"]).centres, seen.radius)
-            scores[-1]["event"] = np.maximum.accumulate(events, axis=1)
-        for name, videos in frames.items():
-            looks[name].append(physics.liveliness(videos, seen.count if seen else None))
+    with ThreadPoolExecutor(1) as helper:  # The two halves of the work take about as long.
+        for first in range(0, len(truth), group):
+            frames = {"predicted": predicted.read(first, group), "truth": truth.read(first, group)}
+            errors = helper.submit(score_frames, *frames.values(), seen is not None)
+            for name, videos in frames.items():
+                looks[name].append(physics.liveliness(videos, seen.count if seen else None))
+            events = {}
+            if seen:
+                kinds = physics.event_kinds(detect(frames["truth"]).centres, seen.radius)
+                events["event"] = np.maximum.accumulate(kinds, axis=1)
+            scores.append(errors.result() | events)
     liveliness = {
         name: {measure: mean_and_error(values) for measure, values in joined(parts).items()}
         for name, parts in looks.items()
