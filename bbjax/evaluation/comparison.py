@@ -30,7 +30,7 @@ def compare(predicted: Videos, truth: Videos, balls: bool | None) -> dict[str, A
     with ThreadPoolExecutor(1) as helper:  # The two halves of the work take about as long.
         for first in range(0, len(truth), group):
             frames = {"predicted": predicted.read(first, group), "truth": truth.read(first, group)}
-            errors = helper.submit(score_frames, *frames.values(), seen is not None)
+            errors = helper.submit(score_frames, frames["predicted"], frames["truth"], bool(seen))
             for name, videos in frames.items():
                 looks[name].append(physics.liveliness(videos, seen.count if seen else None))
             events = {}
