@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -77,6 +78,18 @@ def test_an_interrupted_build_does_not_look_finished(small, monkeypatch):
         patch.setattr(tfds_builder, "simulate_split", interrupted)
         load_clips(small, "train")
     assert len(tfds_builder.prepared_builder(small).as_data_source(split="train")) == 150
+
+
+def test_a_dataset_that_another_run_built_during_the_wait_is_read(small, monkeypatch):
+    @contextlib.contextmanager
+    def lock_won_by_another_run(path):
+        monkeypatch.undo()
+        load_clips(small, "test")
+        yield
+
+    monkeypatch.setattr(tfds_builder.filelock, "FileLock", lock_won_by_another_run)
+    simulated = load_clips(dataclasses.replace(small, source="simulate"), "train")
+    assert_same_arrays(load_clips(small, "train"), simulated)
 
 
 def test_generate_exports_every_split(cli):

@@ -63,23 +63,29 @@ class BouncingBalls(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
 
 def prepared_builder(data: DataSettings) -> BouncingBalls:
     """Builds the dataset unless it is there. TFDS names its folder only once it is complete."""
+    builder = _builder(data)
+    if builder.info.splits:
+        return builder
+    folder = Path(builder.data_dir).parent
+    log.info("Building the dataset, once, in %s.", folder)
+    tfds.disable_progress_bar()  # Its own bars know no total, and it talks of downloads.
+    with filelock.FileLock(folder / "build.lock"), contextlib.redirect_stdout(io.StringIO()):
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
+    # A builder reads its splits when it is made, and another run may have built them since.
+    return _builder(data)
+
+
+def _builder(data: DataSettings) -> BouncingBalls:
     # TFDS knows a dataset only by its name, so the name has to change with the settings.
     defining = repr([float(getattr(data, key)) for key in _DEFINING_KEYS])
     name = hashlib.sha256(defining.encode()).hexdigest()[:12]
-    builder = BouncingBalls(
+    return BouncingBalls(
         config=_Config(name=name, data=data),
         data_dir=Path(data.cache_dir).expanduser() if data.cache_dir else None,
         file_format="array_record",
     )
-    folder = Path(builder.data_dir).parent
-    if not builder.is_prepared():
-        log.info("Building the dataset, once, in %s.", folder)
-        tfds.disable_progress_bar()  # Its own bars know no total, and it talks of downloads.
-        with filelock.FileLock(folder / "build.lock"), contextlib.redirect_stdout(io.StringIO()):
-            builder.download_and_prepare(
-                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-            )
-    return builder
 
 
 def read_split(data: DataSettings, split: str, count: int) -> Iterator[dict[str, np.ndarray]]:
