@@ -35,9 +35,12 @@ TINY = [
 ]
 
 
+HUNG_SECONDS = 600  # Only a guard against a hang, so it allows for a slow machine.
+
+
 def in_new_process(*arguments, **options):
     command = [*BBJAX, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=HUNG_SECONDS, **options)
 
 
 def untrained(config, frame_shape, overrides=None):

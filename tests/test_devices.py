@@ -9,7 +9,16 @@ import time
 import pytest
 
 import bbjax
-from tests.helpers import BBJAX, TINY, assert_close, flags, in_new_process, results, rows
+from tests.helpers import (
+    BBJAX,
+    HUNG_SECONDS,
+    TINY,
+    assert_close,
+    flags,
+    in_new_process,
+    results,
+    rows,
+)
 
 FOUR = flags(train={"batch_size": 4})
 # It draws noise and keeps running statistics, so no device can work alone.
@@ -64,12 +73,12 @@ def test_two_processes_resume_one_devices_run_stop_together_and_finish_it(cli, t
         assert first.poll() is None, first.stdout.read()
         time.sleep(0.002)
     second.send_signal(signal.SIGTERM)
-    assert "Stopped and saved" in first.communicate(timeout=120)[0]
-    second.communicate(timeout=120)
+    assert "Stopped and saved" in first.communicate(timeout=HUNG_SECONDS)[0]
+    second.communicate(timeout=HUNG_SECONDS)
     assert first.returncode == second.returncode == 128 + signal.SIGTERM
 
     processes = two_processes(*run, "--workdir=two", "--config.train.steps=200")
-    printed = [process.communicate(timeout=120)[0] for process in processes]
+    printed = [process.communicate(timeout=HUNG_SECONDS)[0] for process in processes]
     assert [process.returncode for process in processes] == [0, 0], printed
     assert ["Step 200" in text or "Report" in text for text in printed] == [True, False]
     assert results(tmp_path / "two")["devices"] == 2

@@ -12,6 +12,7 @@ from bbjax.evaluation.samples import load_samples
 from bbjax.report import colours
 from bbjax.report.exports import as_csv, as_latex
 from bbjax.report.tables import Table
+from tests.helpers import HUNG_SECONDS
 
 TABLE = Table(
     "T", ["", "MSE", "steps"], [["=a_b, 5% & \\x", "1.50 ± 0.16", "1,000"], ["c", "-", "-2"]]
@@ -59,7 +60,7 @@ def test_the_viewer_shows_the_chosen_frame_in_a_browser(width, tiny_run, tmp_pat
         f"--user-data-dir={tmp_path}",
         (tmp_path / "scrub.html").as_uri(),
     ]
-    page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    page = subprocess.run(command, capture_output=True, text=True, timeout=HUNG_SECONDS).stdout
     used, (truth, predicted, error) = json.loads(re.search(r"<body>(.*)</body>", page)[1])
     samples = load_samples(tiny_run / "samples.npz")
     assert used <= width
