@@ -47,7 +47,7 @@ def varies_more(challenger: np.ndarray, standard: np.ndarray) -> str:
 
 
 def verdicts(paper: Records, curriculum: Records) -> list[Verdict]:
-    """Only the claims whose runs are all there."""
+    """Only the claims that have runs to compare."""
     return [*_of_models(paper), *_of_regimes(by_arm(curriculum.values()))]
 
 
@@ -60,17 +60,19 @@ def _of_models(runs: Records) -> list[Verdict]:
         steps = "1-step" if protocol == "one_step" else "20-step"
         return Verdict(claim, lower(runs[first], runs[second], protocol), f"{steps} MSE: {pair}")
 
-    if not set(_CONVOLUTIONAL) <= set(runs):
-        return []
-    winner, *others = sorted(_CONVOLUTIONAL, key=score)
-    rival = min(others, key=lambda name: score(name, "rollout"))
-    found = [
-        compared(f"The one-step winner, `{winner}`, loses over twenty", rival, winner, "rollout"),
-        compared("The second decoder does not help", "seq2seq", "multi_decoder", "rollout"),
-    ]
-    if dense := [name for name in runs if name.startswith("lstm")]:
-        best = min(dense, key=score)
-        found.insert(0, compared("Convolution beats dense", others[-1], best, "one_step"))
+    found = []
+    convolutional = sorted((name for name in _CONVOLUTIONAL if name in runs), key=score)
+    dense = sorted((name for name in runs if name.startswith("lstm")), key=score)
+    if convolutional and dense:
+        found.append(compared("Convolution beats dense", convolutional[-1], dense[0], "one_step"))
+    if len(convolutional) > 1:
+        winner, *others = convolutional
+        rival = min(others, key=lambda name: score(name, "rollout"))
+        claim = f"The one-step winner, `{winner}`, loses over twenty"
+        found.append(compared(claim, rival, winner, "rollout"))
+    if {"seq2seq", "multi_decoder"} <= set(runs):
+        claim = "The second decoder does not help"
+        found.append(compared(claim, "seq2seq", "multi_decoder", "rollout"))
     return found
 
 

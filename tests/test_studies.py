@@ -127,3 +127,15 @@ def test_a_claim_needs_a_clear_difference():
     assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
     found = [claims.varies_more(seeds * scale, seeds) for scale in (7, 1 / 7, 6)]  # F = 39.
     assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
+
+
+def test_each_claim_compares_its_own_pair_of_runs():
+    def run(one_step, rollout):
+        scores = {"one_step": one_step, "rollout": rollout}
+        return {key: {"mse": {"mean": mean, "standard_error": 0}} for key, mean in scores.items()}
+
+    paper = {"lstm": run(111, 111), "convlstm": run(0.6, 96), "seq2seq": run(1.3, 27)}
+    assert [v.verdict for v in claims.verdicts(paper, {})] == [claims.HELD] * 2
+    paper |= {"multi_decoder": run(4.6, 10), "lstm_slow": run(2, 111)}
+    found = [v.verdict for v in claims.verdicts(paper, {})]
+    assert found == [claims.FAILED, claims.HELD, claims.FAILED]
