@@ -36,7 +36,7 @@ _CPU = {
     },
     "seq2seq": {"rate": (0.01,)},
     "multi_decoder": {"rate": (0.01,)},
-    "lstm": {"layers": (1,), "rate": (0.0001,)},
+    "lstm": {"layers": (1,), "rate": (0.0001,), "readout": (True,)},
 }
 _CPU_RECIPE = {
     **{"data.size": 30, "train.context": 4, "train.horizon": 4, "train.batch_size": 4},
@@ -77,6 +77,8 @@ def _change(base: Any, setting: str, value: Any) -> dict[str, Any]:
             "model.channels": (*hidden, channels[-1]),
             "model.kernels": (*kernels, *kernels[-1:])[:value],
         }
+    if setting == "readout":  # Not in the paper: it tells whether the lack of one does the harm.
+        return {"model.readout": value}
     if setting == "kernel":
         return {"model.kernels": (value,) * len(kernels)}
     if setting == "channels":
