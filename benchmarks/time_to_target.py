@@ -29,12 +29,13 @@ def race(run: Run) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, help="finished runs")
-    parser.add_argument("--output", type=Path, help="also write the JSON here")
+    parser.add_argument("--output", type=Path, help="also add the runs to this JSON file")
     flags = parser.parse_args()
-    text = to_json({folder.name: race(Run(folder)) for folder in flags.runs})
-    print(text)
+    races = {folder.name: race(Run(folder)) for folder in flags.runs}
+    print(to_json(races))
     if flags.output:
-        write_text(flags.output, text + "\n")
+        earlier = read_json(flags.output) if flags.output.exists() else {}
+        write_text(flags.output, to_json(earlier | races) + "\n")
 
 
 if __name__ == "__main__":
