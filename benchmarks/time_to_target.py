@@ -16,10 +16,12 @@ _TARGETS = {name.lower().replace("-", "_"): row[2] for name, row in PUBLISHED.it
 
 def race(run: Run) -> dict[str, Any]:
     """The first check that is under the target or, failing that, the best one."""
-    name = read_json(run.results)["name"]
+    name = run.recipe().settings.name
     # A model that the paper lacks has to reach the paper's best.
     target = _TARGETS.get(name.partition(":")[0], min(_TARGETS.values()))
     checks = [row for row in run.rows() if row.get("rollout_mse") is not None]
+    if not checks:
+        raise SystemExit(f"error: {run.folder} has not been validated yet")
     under = [row for row in checks if row["rollout_mse"] <= target]
     row = under[0] if under else min(checks, key=lambda row: row["rollout_mse"])
     found = {key: row[key] for key in ("step", "wall_seconds", "rollout_mse", "hardware")}
@@ -28,7 +30,7 @@ def race(run: Run) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path, help="finished runs")
+    parser.add_argument("runs", nargs="+", type=Path, help="run folders, finished or not")
     parser.add_argument("--output", type=Path, help="also add the runs to this JSON file")
     flags = parser.parse_args()
     races = {folder.name: race(Run(folder)) for folder in flags.runs}
