@@ -19,7 +19,7 @@ CPU_RECIPES = {
     "convlstm": on_a_cpu(steps=6000) | {"train.context": 4, "train.horizon": 8},
     "seq2seq": on_a_cpu(steps=5500),
     "multi_decoder": on_a_cpu(steps=3500),
-    "bottleneck": on_a_cpu(steps=5000),
+    "bottleneck": on_a_cpu(steps=3500),
     # The paper's own optimiser and batch, since the question is why that fails.
     "lstm": on_a_cpu(steps=400)
     | {"train.batch_size": 16, "train.context": 3, "train.horizon": 3, "train.level_steps": 134}

@@ -1,7 +1,7 @@
 """The paper's Table 3 and Figure 5: one setting at a time, scored on validation videos.
 
     bbjax study --config=sweep        # all of Table 3: for many GPUs
-    bbjax study --config=sweep:cpu    # a part of it at 30 x 30, for about 5 minutes of a core each
+    bbjax study --config=sweep:cpu    # a part of it at 20 x 20, for about 5 minutes of a core each
 
 Every run has the paper's optimiser, with no schedule or clipping, so it can stick as theirs did.
 """
@@ -39,12 +39,12 @@ _CPU = {
     "lstm": {"layers": (1,), "rate": (0.0001,), "readout": (True,)},
 }
 _CPU_RECIPE = {
-    **{"data.size": 30, "train.context": 4, "train.horizon": 4, "train.batch_size": 4},
+    **{"data.size": 20, "train.context": 4, "train.horizon": 4, "train.batch_size": 4},
     **{"train.steps": 3000, "train.level_steps": 750, "train.checkpoint_every": 300},
     **{"train.log_every": 50, "train.validation_videos": 8, "train.clip_start": "random"},
     **{"eval.videos": 96, "eval.window_stride": 7, "eval.long_videos": 0},
 }
-_CPU_DENSE = {"model.channels": (512, 256, 256, 900), "train.batch_size": 16, "train.steps": 750}
+_CPU_DENSE = {"model.channels": (512, 256, 256, 400), "train.batch_size": 16, "train.steps": 2400}
 _SMOKE = {"convlstm": {"layers": (1,), "rate": (1.0,)}, "lstm": {"layers": (1,)}}
 
 
@@ -56,7 +56,7 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
         if variant == "cpu":
             recipe |= _CPU_RECIPE
             if model == "lstm":
-                recipe |= _CPU_DENSE | {"train.level_steps": 250, "train.checkpoint_every": 150}
+                recipe |= _CPU_DENSE | {"train.level_steps": 600, "train.checkpoint_every": 300}
         base = load_settings(config, {key: str(value) for key, value in recipe.items()})
         groups = [f"{model}: {setting}" for setting in ranges]
         arms.append({"name": model, "config": config, "overrides": recipe, "groups": groups})
