@@ -1,7 +1,7 @@
 """The paper's Appendix B, Figures 6 and 7: seq2seq under each regime, with three seeds.
 
     bbjax study --config=curriculum        # the paper's recipe: for a GPU
-    bbjax study --config=curriculum:cpu    # 20 x 20 frames, for 10 to 15 minutes of a core each
+    bbjax study --config=curriculum:cpu    # 20 x 20 frames, for about 10 minutes of a core each
 
 The paper's text compares `forced` with `curriculum`; its code, `blind` with `growing`.
 """
@@ -13,7 +13,8 @@ from bbjax.studies.recipes import on_a_cpu
 
 
 def get_config(variant: str = "") -> list[dict[str, Any]]:
-    short = on_a_cpu(steps=9000) | {"data.size": 20}
+    # Without a read-out, short runs on small frames stick on grey balls, forced or blind.
+    short = on_a_cpu(steps=8000) | {"data.size": 20, "model.readout": True}
     config, recipe = variant_of(
         variant, full=("seq2seq", {}), cpu=("seq2seq", short), smoke=("seq2seq:smoke", {})
     )

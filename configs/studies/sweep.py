@@ -34,7 +34,7 @@ _CPU = {
         "epochs": (0.5, 4),
         "batch": (2, 16),
     },
-    "seq2seq": {"rate": (0.01,)},
+    "seq2seq": {"rate": (0.01,), "readout": (True,)},
     "multi_decoder": {"rate": (0.01,)},
     "lstm": {"layers": (1,), "rate": (0.0001,), "readout": (True,)},
 }
