@@ -1,7 +1,7 @@
 """The paper's Appendix C, Figures 8 and 9: what two encoders hold, and a linear read-out of it.
 
     bbjax study --config=hidden_states        # the paper's recipes: for a GPU
-    bbjax study --config=hidden_states:cpu    # about 45 minutes of a core each
+    bbjax study --config=hidden_states:cpu    # up to an hour of a core each
 
 `multi_decoder` is the same run as in the `paper` study: copy its folder here to skip the training.
 """

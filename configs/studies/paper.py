@@ -1,7 +1,7 @@
 """The paper's Tables 1 and 2 and Figures 2 to 4: its four models, side by side.
 
     bbjax study --config=paper        # the paper's recipes: for a GPU
-    bbjax study --config=paper:cpu    # its models and frames, for about 45 minutes of a core each
+    bbjax study --config=paper:cpu    # its models and frames, for about an hour of a core each
 
 docs/results.md has the scores.
 """

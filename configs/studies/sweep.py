@@ -1,7 +1,7 @@
 """The paper's Table 3 and Figure 5: one setting at a time, scored on validation videos.
 
     bbjax study --config=sweep        # all of Table 3: for many GPUs
-    bbjax study --config=sweep:cpu    # a part of it at 20 x 20, for about 5 minutes of a core each
+    bbjax study --config=sweep:cpu    # a part of it at 20 x 20, for about 4 minutes of a core each
 
 Every run has the paper's optimiser, with no schedule or clipping, so it can stick as theirs did.
 """
