@@ -44,7 +44,10 @@ _CPU_RECIPE = {
     **{"train.log_every": 50, "train.validation_videos": 8, "train.clip_start": "random"},
     **{"eval.videos": 96, "eval.window_stride": 7, "eval.long_videos": 0},
 }
-_CPU_DENSE = {"model.channels": (512, 256, 256, 400), "train.batch_size": 16, "train.steps": 2400}
+_CPU_DENSE = {
+    **{"model.channels": (512, 256, 256, 400), "train.batch_size": 16},
+    **{"train.steps": 2400, "train.level_steps": 600},
+}
 _SMOKE = {"convlstm": {"layers": (1,), "rate": (1.0,)}, "lstm": {"layers": (1,)}}
 
 
@@ -56,7 +59,7 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
         if variant == "cpu":
             recipe |= _CPU_RECIPE
             if model == "lstm":
-                recipe |= _CPU_DENSE | {"train.level_steps": 600, "train.checkpoint_every": 300}
+                recipe |= _CPU_DENSE
         base = load_settings(config, {key: str(value) for key, value in recipe.items()})
         groups = [f"{model}: {setting}" for setting in ranges]
         arms.append({"name": model, "config": config, "overrides": recipe, "groups": groups})
