@@ -48,7 +48,7 @@ def test_eval_with_data_overrides_writes_beside_the_results(cli, tiny_run):
     two = json.loads((folder / "results-balls=2.json").read_text())
     blank = [found["baselines"]["blank"]["rollout"]["mse"] for found in (two, results(folder))]
     assert blank[0]["mean"] / blank[1]["mean"] == pytest.approx(2 / 3, abs=0.02)
-    cli("eval", "--workdir=run", "--full")
+    assert "copy of the last frame" in cli("eval", "--workdir=run", "--full").err
     assert results(folder)["protocol"]["one_step_targets"] == list(range(4, 11))
 
 

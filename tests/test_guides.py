@@ -30,21 +30,24 @@ def follow(guide, cli, smaller):
     page = ROOT / "docs" / guide
     for code in blocks(page, "python"):
         Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
+    warnings = ""
     for program, *words in commands(page):
         words = [smaller.get(word, word) for word in words]
         if program == "bbjax":
-            cli(*words)
+            warnings += cli(*words).err
         else:
             subprocess.run([sys.executable, *words], check=True)
+    return warnings
 
 
 def test_from_a_folder_of_videos_to_a_forecast(cli):
-    follow(
+    warnings = follow(
         "your-videos.md", cli, {"898": "20", "--config.train.steps=3000": "--config.train.steps=40"}
     )
     scores = results(Path("runs/digits"))
     last_frame = scores["baselines"]["last_frame"]
     assert scores["one_step"]["mse"]["mean"] < last_frame["one_step"]["mse"]["mean"]
+    assert "copy of the last frame" not in warnings
     assert scores["protocol"]["balls"] is None
     with Image.open("future.gif") as future:
         assert (future.size, future.n_frames) == ((48, 48), 50)

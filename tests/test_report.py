@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -53,7 +54,10 @@ SCRUB = """<iframe width="%d" src="index.html" onload="
 def test_the_viewer_shows_the_chosen_frame_in_a_browser(width, tiny_run, tmp_path):
     shutil.copy(tiny_run / "report" / "index.html", tmp_path)
     (tmp_path / "scrub.html").write_text(SCRUB % width)
-    options = ["--headless", "--no-sandbox", "--allow-file-access-from-files", "--dump-dom"]
+    options = ["--headless", "--allow-file-access-from-files", "--dump-dom", "--no-first-run"]
+    options += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    if os.geteuid() == 0:  # Chromium has no sandbox for root.
+        options.append("--no-sandbox")
     command = [
         "chromium",
         *options,

@@ -8,6 +8,7 @@ import pytest
 
 from bbjax.config import load_settings
 from bbjax.files import read_json
+from bbjax.studies.comparisons import group_table
 from bbjax.studies.estimate import forward_operations
 from bbjax.studies.plan import read_study
 from benchmarks import claims, results_page, speed
@@ -103,6 +104,21 @@ def test_the_estimate_counts_a_dense_models_arithmetic():
         out * (inp + out) for inp, out in [(3600, 2048), (2048, 1024), (1024, 1024), (1024, 3600)]
     )
     assert forward_operations(load_settings("lstm")) == 2 * weights * 16 * 39
+
+
+def test_the_sweep_table_tells_black_frames_from_other_ways_to_stick():
+    def scores(mse):
+        return {"one_step": {"mse": {"mean": mse}}, "rollout": {}}
+
+    def run(mse, *black):
+        log = [{"stuck_on_black": was} for was in black]
+        baselines = {"last_frame": scores(11.8)}
+        return scores(mse) | {"stuck_on_black": black[-1], "log": log, "baselines": baselines}
+
+    runs = {"black": run(93.1, True), "grey": run(22, False), "freed": run(2, True, False)}
+    table = group_table(runs)
+    assert [row[-2:] for row in table.rows] == [["yes", "no"], ["no", "no"], ["for a time", "yes"]]
+    assert table.note.startswith("1 of 3") and "1 more" in table.note and ", 2 do no" in table.note
 
 
 def test_the_results_page_is_what_the_results_give():

@@ -12,7 +12,7 @@ from typing import Any
 from bbjax.config import with_overrides
 from bbjax.data.splits import require_unseen
 from bbjax.errors import require
-from bbjax.evaluation.protocol import STUCK_ON_BLACK, evaluate
+from bbjax.evaluation.protocol import BEHIND_LAST_FRAME, STUCK_ON_BLACK, beats_last_frame, evaluate
 from bbjax.evaluation.samples import save_samples
 from bbjax.files import read_json, to_json, write_text
 from bbjax.machine import configure_libraries, hardware, versions
@@ -95,6 +95,8 @@ def evaluate_and_report(
     print(f"{scope(results)}\n{as_text(headline_table({settings.name: results}))}\nResults: {path}")
     if results["stuck_on_black"]:
         log.warning(STUCK_ON_BLACK)
+    elif not beats_last_frame(results):
+        log.warning(BEHIND_LAST_FRAME)
     if not changed:
         save_samples(target.samples, predictor, settings)
         print(f"Report: {write_report([target], target.report)}")

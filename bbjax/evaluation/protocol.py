@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,10 @@ Forecast = Callable[[np.ndarray, int], np.ndarray]
 STUCK_ON_BLACK = (
     "The model is stuck on black frames. If that lasts, try another seed, a smaller "
     "train.batch_size or train.learning_rate or, for an LSTM, model.readout=True."
+)
+BEHIND_LAST_FRAME = (
+    "One step ahead, the model is no better than a copy of the last frame. Train longer or, if an "
+    "LSTM's loss is flat, set model.readout=True."
 )
 _GROUP = 16
 _MEAN_FRAME_VIDEOS = 256
@@ -68,6 +72,12 @@ def validate(predictor: Predictor, videos: Videos, settings: Settings) -> dict[s
 
 def _is_black(light: float, true_light: float) -> bool:
     return light < 0.02 * true_light
+
+
+def beats_last_frame(results: Mapping[str, Any]) -> bool:
+    """False for a model that is stuck in any way: on black, the mean frame or grey balls."""
+    ours, copied = (r["one_step"]["mse"] for r in (results, results["baselines"]["last_frame"]))
+    return ours["mean"] is not None and ours["mean"] < copied["mean"]
 
 
 def evaluate(predictor: Predictor, settings: Settings) -> dict[str, Any]:

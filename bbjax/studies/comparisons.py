@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
+from bbjax.evaluation.protocol import beats_last_frame
 from bbjax.report import colours, figures
 from bbjax.report.tables import Table, number
 from bbjax.studies.records import Record, by_arm
@@ -87,15 +88,22 @@ def group_table(records: Records) -> Table:
         return number(record[score[0]].get(score[1], {}).get("mean"))
 
     rows = [
-        [name, *(cell(record, score) for score in SCORES.values()), stuck(record)]
-        for name, record in records.items()
+        [name, *(cell(r, score) for score in SCORES.values()), stuck(r), _learnt(r)]
+        for name, r in records.items()
     ]
-    counts = [sum(row[-1] == kind for row in rows) for kind in ("yes", "for a time")]
+    counts = [sum(stuck(r) == kind for r in records.values()) for kind in ("yes", "for a time")]
+    behind = sum(not beats_last_frame(record) for record in records.values())
     note = (
         f"{counts[0]} of {len(rows)} runs are stuck on black frames, and {counts[1]} more were at "
-        "some checkpoint. MSE is in the paper's unit, centroids in pixels."
+        f"some checkpoint. One step ahead, {behind} do no better than a copy of the last frame. "
+        "MSE is in the paper's unit, centroids in pixels."
     )
-    return Table("One setting at a time", ["", *SCORES, "stuck on black"], rows, note)
+    header = ["", *SCORES, "stuck on black", "beats last frame"]
+    return Table("One setting at a time", header, rows, note)
+
+
+def _learnt(record: Record) -> str:
+    return "yes" if beats_last_frame(record) else "no"
 
 
 def group_figure(records: Records) -> Figure:

@@ -9,7 +9,7 @@ docs/results.md has the scores.
 from typing import Any
 
 from bbjax.studies.plan import variant_of
-from bbjax.studies.recipes import CPU_RECIPES
+from bbjax.studies.recipes import CPU_RECIPES, on_a_cpu
 
 
 def get_config(variant: str = "") -> list[dict[str, Any]]:
@@ -20,6 +20,12 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
         {"name": name, "config": name + suffix, "overrides": recipes.get(name, {})}
         for name in ("convlstm", "seq2seq", "multi_decoder", "lstm")
     ]
-    # Tells the dense model's architecture from its training.
-    slower = recipes.get("lstm", {}) | {"train.learning_rate": 0.0001}
-    return [*arms, {"name": "lstm_slow", "config": f"lstm{suffix}", "overrides": slower}]
+    # These tell the dense model's training from its architecture.
+    changes = {"slow": {"train.learning_rate": 0.0001}, "readout": {"model.readout": True}}
+    for name, change in changes.items():
+        overrides = recipes.get("lstm", {}) | change
+        arms.append({"name": f"lstm_{name}", "config": f"lstm{suffix}", "overrides": overrides})
+    if variant == "cpu":  # A quarter of the pixels buys three times the updates.
+        small = on_a_cpu(steps=16_000) | {"data.size": 30, "train.regime": "curriculum"}
+        arms.append({"name": "seq2seq_30", "config": "seq2seq", "overrides": small})
+    return arms
