@@ -1,4 +1,4 @@
-"""The paper's Tables 1 and 2 and Figures 2 to 4: its four models, side by side.
+"""The paper's Tables 1 and 2 and Figures 2 to 4: its four models, and two variations of its LSTM.
 
     bbjax study --config=paper        # the paper's recipes: for a GPU
     bbjax study --config=paper:cpu    # its models and frames, for about an hour of a core each
@@ -9,7 +9,7 @@ docs/results.md has the scores.
 from typing import Any
 
 from bbjax.studies.plan import variant_of
-from bbjax.studies.recipes import CPU_RECIPES, on_a_cpu
+from bbjax.studies.recipes import CPU_RECIPES
 
 
 def get_config(variant: str = "") -> list[dict[str, Any]]:
@@ -25,7 +25,4 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
     for name, change in changes.items():
         overrides = recipes.get("lstm", {}) | change
         arms.append({"name": f"lstm_{name}", "config": f"lstm{suffix}", "overrides": overrides})
-    if variant == "cpu":  # A quarter of the pixels buys three times the updates.
-        small = on_a_cpu(steps=16_000) | {"data.size": 30, "train.regime": "curriculum"}
-        arms.append({"name": "seq2seq_30", "config": "seq2seq", "overrides": small})
     return arms
