@@ -1,4 +1,4 @@
-"""The paper's Tables 1 and 2 and Figures 2 to 4: its four models, and two variations of its LSTM.
+"""The paper's Tables 1 and 2 and Figures 2 to 4: its four models, and variations of its LSTM.
 
     bbjax study --config=paper        # the paper's recipes: for a GPU
     bbjax study --config=paper:cpu    # its models and frames, for about an hour of a core each
@@ -21,7 +21,9 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
         for name in ("convlstm", "seq2seq", "multi_decoder", "lstm")
     ]
     # These tell the dense model's training from its architecture.
-    changes = {"slow": {"train.learning_rate": 0.0001}, "readout": {"model.readout": True}}
+    changes: dict[str, dict[str, Any]] = {"readout": {"model.readout": True}}
+    if variant != "cpu":  # `sweep:cpu` tries this rate, on a narrower model.
+        changes["slow"] = {"train.learning_rate": 0.0001}
     for name, change in changes.items():
         overrides = recipes.get("lstm", {}) | change
         arms.append({"name": f"lstm_{name}", "config": f"lstm{suffix}", "overrides": overrides})
