@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bbjax.errors import require
+from bbjax.evaluation.protocol import beats_last_frame
 from bbjax.evaluation.samples import Samples, load_samples
 from bbjax.files import read_json, write_text
 from bbjax.report import colours, exports, figures, pictures, states, tables
@@ -77,6 +78,7 @@ def write_page(
     page = _TEMPLATES.get_template("page.html").render(
         title=title,
         results=results,
+        behind=[label for label, found in results.items() if not beats_last_frame(found)],
         warnings=warnings,
         scopes=scopes,
         comparable=len({_test_of(found) for found in results.values()}) == 1,
