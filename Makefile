@@ -13,7 +13,7 @@ test: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 benchmark: $(VENV)/.has-benchmark
 	$(BIN)/python -m benchmarks.speed

@@ -1,12 +1,14 @@
+import contextlib
 import json
 import os
+from unittest import mock
 
 import jax
 import pytest
 
 import bbjax
 from bbjax.main import main
-from tests.helpers import FIXTURES, TINY
+from tests.helpers import FIXTURES, REPORT_WRITER, TINY
 
 # Compiling is most of the tests' time. The environment passes this on to their subprocesses.
 os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1")
@@ -37,12 +39,16 @@ def balls():
 
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
-    """Runs a command in this process, in an empty folder, and returns what it printed."""
+    """Runs a command in this process, in an empty folder, and returns what it printed.
+
+    The report that ends `train` and `eval` is most of a tiny run's time, so it is drawn on request.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, report=False):
         capsys.readouterr()
-        returned = main([str(argument) for argument in arguments])
+        with contextlib.nullcontext() if report else mock.patch(REPORT_WRITER):
+            returned = main([str(argument) for argument in arguments])
         printed = capsys.readouterr()
         assert returned == status, printed.err
         return printed

@@ -38,8 +38,17 @@ TINY = [
 HUNG_SECONDS = 600  # Only a guard against a hang, so it allows for a slow machine.
 
 
+REPORT_WRITER = "bbjax.commands.eval.write_report"
+
+
 def in_new_process(*arguments, **options):
-    command = [*BBJAX, *map(str, arguments)]
+    """Runs a command, but for the report at its end."""
+    code = f"""
+import sys, unittest.mock, bbjax.main
+with unittest.mock.patch("{REPORT_WRITER}"):
+    sys.exit(bbjax.main.main(sys.argv[1:]))
+"""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=HUNG_SECONDS, **options)
 
 

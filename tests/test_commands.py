@@ -11,7 +11,7 @@ from PIL import Image
 
 import bbjax
 from bbjax.main import main
-from tests.helpers import TINY, drifting, flags, in_new_process, results
+from tests.helpers import BBJAX, TINY, drifting, flags, results
 
 COMMANDS = ("train", "eval", "predict", "score", "generate", "report", "export", "study", "inspect")
 
@@ -29,7 +29,9 @@ def test_help_fits_a_screen_and_gives_an_example(command, monkeypatch, capsys):
 def test_help_and_version_load_no_heavy_library():
     code = "import sys, bbjax.main; sys.exit(bool({'jax', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-    assert in_new_process("--version").stdout == f"bbjax {bbjax.__version__}\n"
+    assert (
+        subprocess.check_output([*BBJAX, "--version"], text=True) == f"bbjax {bbjax.__version__}\n"
+    )
 
 
 def test_predict_and_an_exported_model_equal_the_python_interface(cli, tiny_run):
@@ -75,6 +77,7 @@ def test_a_report_is_self_contained_and_keeps_names_as_text(cli, tiny_run):
     cli("report", *(shutil.copytree(tiny_run, name) for name in names), "--output=page")
     page = Path("page/index.html").read_text(encoding="utf-8")
     assert "<script>alert" not in page and "&lt;script&gt;" in page and "$ &amp; b" in page
+    assert "last frame does as well as &lt;script&gt;" in page
     assert {source[:5] for source in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:"}
     with Image.open("page/animation_2.gif") as animation:
         animation.seek(200)
@@ -88,7 +91,8 @@ def test_one_odd_colour_recording_trains_and_is_scored_without_balls(config, cli
         train={"context": 5, "horizon": 2},
         eval={"context": 6, "horizon": 3},
     )
-    assert "Split by time" in cli(f"--config={config}:smoke", "--workdir=run", *options).err
+    printed = cli(f"--config={config}:smoke", "--workdir=run", *options, report=True)
+    assert "Split by time" in printed.err
     rollout = results(Path("run"))["rollout"]
     assert len(rollout["ssim"]["by_step"]) == 3 and "centroid_distance" not in rollout
     cli("predict", "--model=run", "--input=film.npy", "--horizon=7", "--output=future.npy")

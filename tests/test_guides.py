@@ -34,7 +34,7 @@ def follow(guide, cli, smaller):
     for program, *words in commands(page):
         words = [smaller.get(word, word) for word in words]
         if program == "bbjax":
-            warnings += cli(*words).err
+            warnings += cli(*words, report=True).err
         else:
             subprocess.run([sys.executable, *words], check=True)
     return warnings
@@ -47,7 +47,8 @@ def test_from_a_folder_of_videos_to_a_forecast(cli):
     scores = results(Path("runs/digits"))
     last_frame = scores["baselines"]["last_frame"]
     assert scores["one_step"]["mse"]["mean"] < last_frame["one_step"]["mse"]["mean"]
-    assert "copy of the last frame" not in warnings
+    page = Path("runs/digits/report/index.html").read_text(encoding="utf-8")
+    assert "copy of the last frame" not in warnings + page
     assert scores["protocol"]["balls"] is None
     with Image.open("future.gif") as future:
         assert (future.size, future.n_frames) == ((48, 48), 50)

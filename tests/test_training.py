@@ -89,7 +89,8 @@ def test_smoke_trains_scores_and_reports_and_a_new_process_agrees(name, tmp_path
 
 def test_a_long_and_stuck_run_says_both(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(progress, "_LONG_RUN_HOURS", 0)
-    printed = cli(*TINY, "--workdir=a", *flags(train={"learning_rate": 1, "tensorboard": True}))
+    options = flags(train={"learning_rate": 1, "tensorboard": True})
+    printed = cli(*TINY, "--workdir=a", *options, report=True)
     assert "--config=convlstm:quick" in printed.err
     assert "stuck on black" in printed.err
     assert "stuck on black" in (tmp_path / "a/report/index.html").read_text(encoding="utf-8")
