@@ -77,7 +77,7 @@ def test_a_report_is_self_contained_and_keeps_names_as_text(cli, tiny_run):
     cli("report", *(shutil.copytree(tiny_run, name) for name in names), "--output=page")
     page = Path("page/index.html").read_text(encoding="utf-8")
     assert "<script>alert" not in page and "&lt;script&gt;" in page and "$ &amp; b" in page
-    assert "last frame does as well as &lt;script&gt;" in page
+    assert "last frame does at least as well as &lt;script&gt;" in page
     assert {source[:5] for source in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:"}
     with Image.open("page/animation_2.gif") as animation:
         animation.seek(200)

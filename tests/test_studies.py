@@ -8,7 +8,7 @@ import pytest
 
 from bbjax.config import load_settings
 from bbjax.files import read_json
-from bbjax.studies.comparisons import group_table
+from bbjax.studies.comparisons import group_table, seed_table
 from bbjax.studies.estimate import forward_operations
 from bbjax.studies.plan import read_study
 from benchmarks import claims, results_page, speed
@@ -119,6 +119,15 @@ def test_the_sweep_table_tells_black_frames_from_other_ways_to_stick():
     table = group_table(runs)
     assert [row[-2:] for row in table.rows] == [["yes", "no"], ["no", "no"], ["for a time", "yes"]]
     assert table.note.startswith("1 of 3") and "1 more" in table.note and ", 2 do no" in table.note
+
+
+def test_the_spread_over_seeds_is_the_sample_deviation_and_zero_for_equal_scores():
+    def run(mse):
+        scores = {"mse": {"mean": mse}, "centroid_distance": {"mean": 0.1}}
+        return {"arm": "a", "one_step": scores, "rollout": scores}
+
+    (row,) = seed_table({str(mse): run(mse) for mse in (2, 4, 6)}).rows
+    assert row[:4] == ["a", "3", "4.00 ± 2.00", "0.1 ± 0"]
 
 
 def test_the_results_page_is_what_the_results_give():

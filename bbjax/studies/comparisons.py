@@ -1,5 +1,6 @@
 """The tables and figures that compare a study's runs: across seeds, and within groups."""
 
+import statistics
 from collections.abc import Mapping
 
 import numpy as np
@@ -58,7 +59,7 @@ def seed_table(records: Records) -> Table:
     def cell(values: np.ndarray) -> str:
         if not np.isfinite(values).all():
             return "-"
-        spread = f" ± {number(values.std(ddof=1))}" if len(values) > 1 else ""
+        spread = f" ± {number(statistics.stdev(values))}" if len(values) > 1 else ""
         return number(values.mean()) + spread
 
     rows = [
