@@ -1,0 +1,122 @@
+"""What the first release promised. `fixtures/release.json` came from its code: never change it."""
+
+import contextlib
+import hashlib
+import inspect
+import json
+import runpy
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from flax.traverse_util import flatten_dict
+
+import bbjax
+from bbjax.config import load_settings, read_config, small_frames
+from bbjax.data.batches import Batches
+from bbjax.data.videos import Videos, videos_in
+from bbjax.main import main, parse
+from bbjax.models.registry import build_model, init_variables
+from bbjax.studies.plan import read_study, variant_of
+from bbjax.studies.recipes import CPU_RECIPES, on_a_cpu
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASE = json.loads((FIXTURES / "release.json").read_text())
+
+
+def plain(value):
+    return json.loads(json.dumps(value))
+
+
+def shapes(config):
+    settings = load_settings(config)
+    model = build_model(settings.model, (60, 60, 1))
+    clip = settings.train.context, settings.train.horizon
+    found = jax.eval_shape(lambda: init_variables(model, jax.random.key(0), *clip))
+    return {name: list(array.shape) for name, array in flatten_dict(found, sep="/").items()}
+
+
+def streams():
+    """A little of every seeded stream that needs no file."""
+    array = np.arange(240, dtype=np.uint8).reshape(6, 40, 1, 1) * np.ones((8, 8), np.uint8)
+    settings = load_settings("steady:smoke", {"train.augment": "true", "seed": "3"})
+    model = build_model({"name": "stacked", "channels": (2, 1), "kernels": (3, 3)}, (8, 8, 1))
+    weights = jax.jit(lambda: init_variables(model, jax.random.key(3), 1, 1))()["params"]["stack"]
+    return {
+        "simulate": bbjax.simulate(2, 5, seed=3).positions[:, -1].ravel().tolist(),
+        "batches": Batches(Videos(videos_in(array, "NTHW"), (8, 8, 1)), settings).picks(7).tolist(),
+        "weights": [weights[layer]["gates"]["kernel"][0, 0, 0].tolist()[0] for layer in weights],
+    }
+
+
+def dataset(folder):
+    """Where TFDS keeps a small dataset, and a digest of each split's videos."""
+    flags = ["--config=seq2seq:smoke", "--config.data.size=12", f"--config.data.cache_dir={folder}"]
+    assert main(["generate", *flags, f"--output={folder}/out.npz"]) == 0
+    (info,) = folder.glob("*/*/*/dataset_info.json")
+    with np.load(folder / "out.npz") as arrays:
+        starts = {name: arrays[name][:, 0].round(6) for name in arrays if "frames" not in name}
+    digests = {name: hashlib.sha256(a.tobytes()).hexdigest()[:16] for name, a in starts.items()}
+    return {"folder": info.parent.relative_to(folder).as_posix(), **digests}
+
+
+@pytest.mark.parametrize("line", RELEASE["commands"])
+def test_a_command_line_means_what_it_did(line):
+    found, expected = vars(parse(line.split())), RELEASE["commands"][line]
+    assert {name: found[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("config", RELEASE["configs"])
+def test_a_config_keeps_its_keys_and_values(config):
+    found, expected = plain(load_settings(config).flat()), RELEASE["configs"][config]
+    assert {key: found[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize("config", RELEASE["parameters"])
+def test_parameters_keep_their_names_and_shapes(config):
+    assert shapes(config) == RELEASE["parameters"][config]
+
+
+def test_the_python_interface_keeps_its_names_and_arguments():
+    assert set(RELEASE["all"]) <= set(bbjax.__all__)
+    predictor = bbjax.load("steady")
+    assert isinstance(predictor.model, bbjax.Model) and "params" in predictor.variables
+    assert predictor.precision == "default"
+    for name, arguments in RELEASE["signatures"].items():
+        function = getattr(bbjax, name, None) or getattr(predictor, name)
+        found = [[p.name, repr(p.default)] for p in inspect.signature(function).parameters.values()]
+        assert found[: len(arguments)] == arguments, name
+
+
+def test_what_copied_configs_import_still_works():
+    assert small_frames()["size"] == 30 and small_frames("smoke") == {}
+    assert variant_of("cpu", full=1, cpu=2) == 2
+    assert plain([CPU_RECIPES, on_a_cpu(steps=500)]) == RELEASE["recipes"]
+    assert read_config("seq2seq").train.regime == "blind"
+    settings = load_settings("seq2seq", {"data.balls": "2"})
+    assert (settings.data.balls, settings.train.steps, settings.model["patch"]) == (2, 37_500, 1)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("released_configs/*.py")), ids=lambda p: p.stem
+)
+def test_a_copy_of_a_released_config_runs(path):
+    is_study = isinstance(runpy.run_path(str(path))["get_config"]("smoke"), list)
+    with contextlib.chdir(path.parent):
+        if is_study:
+            assert len(read_study(f"{path.name}:smoke", {})[1]) > 1
+        else:
+            found = plain(load_settings(f"{path.name}:quick").flat())
+            assert found.items() >= RELEASE["configs"][f"{path.stem}:quick"].items()
+
+
+def test_the_random_streams_are_the_same():
+    found = streams()
+    assert found["batches"] == RELEASE["streams"]["batches"]
+    for name in ("simulate", "weights"):
+        np.testing.assert_allclose(found[name], RELEASE["streams"][name], rtol=1e-6)
+
+
+def test_a_dataset_keeps_its_folder_and_its_videos(tmp_path):
+    assert dataset(tmp_path) == RELEASE["dataset"]
