@@ -1,33 +1,50 @@
 """Long-horizon video prediction in JAX. Videos are `[N, T, H, W, C]` floats in [0, 1]."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from bbjax import _moved
+from bbjax.errors import Interrupted, UserError
+from bbjax.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from bbjax.config import base_config
-    from bbjax.data.simulation import simulate
-    from bbjax.evaluation.scoring import score
+    from bbjax.api import compare, evaluate, load, score, simulate, train
+    from bbjax.config.base import base_config
     from bbjax.models.base import Lesson, Model
-    from bbjax.training.trained import load
+    from bbjax.nn.convolution import Conv
+    from bbjax.nn.rollout import rollout
+    from bbjax.worlds.base import World
 
 __version__ = "0.1.0"
-__all__ = ["Lesson", "Model", "base_config", "load", "score", "simulate"]
+__all__ = [
+    "Conv",
+    "Interrupted",
+    "Lesson",
+    "Model",
+    "UserError",
+    "World",
+    "base_config",
+    "compare",
+    "evaluate",
+    "load",
+    "rollout",
+    "score",
+    "simulate",
+    "train",
+]
 
 # Each name is imported on first use, so that `bbjax --help` does not wait for JAX.
-_HOMES = {
-    "Lesson": "models.base",
-    "Model": "models.base",
-    "base_config": "config",
-    "load": "training.trained",
-    "score": "evaluation.scoring",
-    "simulate": "data.simulation",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'bbjax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"bbjax.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(
+    __name__,
+    **{
+        "api": ("compare", "evaluate", "load", "score", "simulate", "train"),
+        "config.base": ("base_config",),
+        "models.base": ("Lesson", "Model"),
+        "nn.convolution": ("Conv",),
+        "nn.rollout": ("rollout",),
+        "worlds.base": ("World",),
+    },
+)
+_moved.install()
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The one exception that stands for a mistake the user can mend."""
+"""The exceptions that stand for a mistake the user can mend, and for a run that was stopped."""
 
 
 class UserError(ValueError):
@@ -9,3 +9,15 @@ def require(condition: object, message: str) -> None:
     """Raises `UserError(message)` unless `condition` holds."""
     if not condition:
         raise UserError(message)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped a run, which has saved. The same call resumes it.
+
+    Attributes:
+        signal: The signal's number.
+    """
+
+    def __init__(self, signal: int) -> None:
+        super().__init__("stopped and saved; the same call resumes")
+        self.signal = signal

@@ -1,14 +1,24 @@
-"""Writes files whole or not at all."""
+"""Users' paths, and files that are written whole or not at all."""
 
 import contextlib
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from bbjax.errors import UserError, require
+
+
+def local_path(given: str | Path) -> Path:
+    """A user's path, with `~` expanded. `Path` would take an address for a local folder."""
+    require(
+        not re.match(r"[a-zA-Z][\w+.-]+:/", str(given)),
+        f"{given} is not a local path: mount the bucket or copy the files, and give that folder",
+    )
+    return Path(given).expanduser()
 
 
 @contextlib.contextmanager

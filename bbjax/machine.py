@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 
 import jax
-from absl import logging as absl_logging
 
 from bbjax import __version__
 
@@ -31,11 +30,3 @@ def cores() -> int:
 def versions() -> dict[str, str]:
     libraries = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")}
     return {"bbjax": __version__, "python": platform.python_version(), **libraries}
-
-
-def configure_libraries() -> None:
-    """Keeps compiled programs between commands, and Orbax's and TFDS's chatter off the terminal."""
-    absl_logging.set_verbosity(absl_logging.FATAL)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(cache / "bbjax" / "compiled"))

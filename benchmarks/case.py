@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bbjax.settings import Settings
+from bbjax.config.keys import Settings
 
 CONTEXT, HORIZON = 10, 20
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from bbjax.config import load_settings
+from bbjax.config.reading import load_settings
 from benchmarks import in_jax, in_torch
 from benchmarks.device_check import TOLERANCE, largest_difference
 from benchmarks.timing import in_turns

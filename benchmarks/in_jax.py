@@ -6,19 +6,20 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 import bbjax
-from bbjax.models.predictor import Predictor
-from bbjax.models.products import product
-from bbjax.models.registry import build_model
-from bbjax.models.symmetry import folded
-from bbjax.models.unet import Weights
-from bbjax.settings import Settings
+from bbjax.config.keys import Settings
+from bbjax.models import build_model
+from bbjax.nn.products import product
+from bbjax.nn.symmetry import folded
+from bbjax.nn.unet import Weights
+from bbjax.runs.predictor import Predictor
 from bbjax.training import devices
 from bbjax.training.gradient import make_gradient
 from bbjax.training.regimes import lesson_for
-from bbjax.training.step import fresh_variables, initial_state, make_step
+from bbjax.training.step import fresh_variables, initial_state, make_steps
 from benchmarks.case import CONTEXT, HORIZON, Case
 
 
@@ -56,8 +57,8 @@ def outcome(case: Case) -> Any:
         return Predictor(model, variables, "highest").predict(case.videos, HORIZON)
     gradient_of = jax.jit(make_gradient(model, case.settings.train, None))
     with jax.default_matmul_precision("highest"):
-        loss, gradient, _ = gradient_of(variables, case.videos, _last_lesson(case.settings))
-    return loss, flatten_dict(gradient, sep="/")
+        figures, gradient, _ = gradient_of(variables, case.videos, _last_lesson(case.settings))
+    return figures["loss"], flatten_dict(gradient, sep="/")
 
 
 def task(case: Case) -> Callable[[], Any]:
@@ -71,13 +72,13 @@ def task(case: Case) -> Callable[[], Any]:
     state = jax.jit(lambda v: initial_state(settings, v), out_shardings=devices.replicated(mesh))(
         variables
     )
-    clips = devices.spread(case.videos, devices.by_batch(mesh))
-    update = make_step(model, settings, mesh)
+    clips = devices.spread(case.videos[None], devices.by_batch(mesh, axis=1))
+    update = make_steps(model, settings, mesh, lambda _, clips: clips)
 
     def step() -> float:
         nonlocal state
-        state, loss = jax.block_until_ready(update(state, clips))
-        return float(loss)
+        state, figures = jax.block_until_ready(update(state, None, clips, 1))
+        return float(np.asarray(figures["loss"])[0])
 
     return step
 

@@ -13,10 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bbjax.config import load_settings
+from bbjax import worlds
+from bbjax.config.reading import load_settings
 from bbjax.files import to_json, write_text
-from bbjax.machine import configure_libraries, hardware, versions
-from bbjax.runs import Run
+from bbjax.machine import hardware, versions
+from bbjax.quiet import quiet_libraries
+from bbjax.runs.folder import Run
 from bbjax.training.loop import checked_model, train
 from benchmarks import in_jax
 from benchmarks.timing import spread
@@ -38,9 +40,11 @@ class _TakingTurns(Run):
         self._mark = time.perf_counter()
 
 
+@quiet_libraries()
 def loop_share(config: str, overrides: dict[str, str], rounds: int) -> dict[str, Any]:
     """The real loop's speed over the bare step's, without and with the config's checkpoints."""
     settings = load_settings(config, overrides)
+    source = worlds.open_source(settings)
     step = in_jax.task(in_jax.make_case(settings, True, settings.train.batch_size))
 
     def bare(steps: int) -> float:
@@ -59,7 +63,7 @@ def loop_share(config: str, overrides: dict[str, str], rounds: int) -> dict[str,
         )
         with tempfile.TemporaryDirectory() as folder:
             run = _TakingTurns(folder, lambda: bare(every))
-            train(checked_model(changed), changed, run)
+            train(checked_model(changed, source), changed, source, run)
         return run.rounds[1:]  # The first one compiles.
 
     plain = turns(rounds + 2, 10**9)[:-1]
@@ -102,7 +106,6 @@ def main() -> None:
     overrides = dict(setting.split("=", 1) for setting in flags.set)
     # First, while this process holds no device. The first start of each warms the caches.
     starts = {c: [start_up(c, overrides) for _ in range(2)][1] for c in flags.models}
-    configure_libraries()
     loops = {config: loop_share(config, overrides, flags.rounds) for config in flags.models}
     results = {"hardware": hardware(), "versions": versions(), "overrides": overrides}
     text = to_json(results | {"start_up_seconds": starts, "loop": loops})

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bbjax.files import read_json, to_json, write_text
-from bbjax.report.tables import Table, as_text
+from bbjax.tables import Table, as_text
 
 MODELS = ("convlstm", "seq2seq", "multi_decoder", "lstm", "steady")
 TASKS = ("train", "rollout_1", "rollout_64")

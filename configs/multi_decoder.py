@@ -9,11 +9,12 @@ Published: MSE 4.55 at one step and 60.37 over twenty.
 from ml_collections import ConfigDict
 
 import bbjax
+from bbjax.studies.recipes import finish_on_the_papers_videos, in_a_small_box
 
 
 def get_config(variant: str = "") -> ConfigDict:
     recipe = {"regime": "curriculum", "clip_start": "first"}
-    config = bbjax.base_config("encoder_decoder", variant, train=recipe)
+    config = bbjax.base_config("encoder_decoder", "" if variant == "cpu" else variant, train=recipe)
     config.model.update(channels=(10, 10, 10, 10, 1), kernels=(7, 5, 3, 3, 3), reconstruct=True)
     if variant == "smoke":
         config.model.update(channels=(4, 1), kernels=(3, 3))
@@ -21,4 +22,11 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.update(channels=(48, 48), kernels=(3, 3), patch=6, readout=True)
         config.train.update(steps=1200, batch_size=4, level_steps=120, checkpoint_every=300)
         config.train.update(optimizer="muon", learning_rate=0.006, decay_fraction=0.6)
+    if variant == "cpu":
+        stages = [
+            in_a_small_box(steps=2000, context=3, horizon=7, rate=0.007),
+            in_a_small_box(steps=500, context=10, horizon=10, rate=0.004, transport=0.3),
+        ]
+        finish_on_the_papers_videos(config, stages, steps=300, context=10, horizon=12)
+        config.model.update(transport=0.3, loss_power=0.5)
     return config

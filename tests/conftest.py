@@ -1,14 +1,12 @@
-import contextlib
 import json
 import os
-from unittest import mock
 
 import jax
 import pytest
 
 import bbjax
 from bbjax.main import main
-from tests.helpers import FIXTURES, REPORT_WRITER, TINY
+from tests.helpers import FIXTURES, TINY
 
 # Compiling is most of the tests' time. The environment passes this on to their subprocesses.
 os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1")
@@ -47,8 +45,9 @@ def cli(capsys, tmp_path, monkeypatch):
 
     def run(*arguments, status=0, report=False):
         capsys.readouterr()
-        with contextlib.nullcontext() if report else mock.patch(REPORT_WRITER):
-            returned = main([str(argument) for argument in arguments])
+        arguments = [str(argument) for argument in arguments]
+        reports = arguments and arguments[0].startswith(("train", "eval", "--config"))
+        returned = main(arguments + ["--noreport"] * bool(reports and not report))
         printed = capsys.readouterr()
         assert returned == status, printed.err
         return printed

@@ -6,8 +6,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from bbjax.config import load_settings
-from bbjax.models.registry import build_model
+from bbjax import worlds
+from bbjax.config.reading import load_settings
+from bbjax.models import build_model
 from bbjax.training.step import fresh_variables
 
 ROOT = Path(__file__).parents[1]
@@ -33,22 +34,14 @@ TINY = [
         eval={"context": 4, "horizon": 4, "long_videos": 0},
     ),
 ]
-
+TINY_KEYS = dict(flag.removeprefix("--config.").split("=") for flag in TINY[1:])
 
 HUNG_SECONDS = 600  # Only a guard against a hang, so it allows for a slow machine.
 
 
-REPORT_WRITER = "bbjax.commands.eval.write_report"
-
-
 def in_new_process(*arguments, **options):
-    """Runs a command, but for the report at its end."""
-    code = f"""
-import sys, unittest.mock, bbjax.main
-with unittest.mock.patch("{REPORT_WRITER}"):
-    sys.exit(bbjax.main.main(sys.argv[1:]))
-"""
-    command = [sys.executable, "-c", code, *map(str, arguments)]
+    """Runs `train` or `eval`, but for the report at its end."""
+    command = [*BBJAX, *map(str, arguments), "--noreport"]
     return subprocess.run(command, capture_output=True, text=True, timeout=HUNG_SECONDS, **options)
 
 
@@ -56,6 +49,12 @@ def untrained(config, frame_shape, overrides=None):
     settings = load_settings(config, overrides)
     model = build_model(settings.model, frame_shape)
     return model, jax.jit(lambda: fresh_variables(model, settings))(), settings
+
+
+def split_of(name, limit=0, config="seq2seq", **data):
+    """Simulated videos of a split, under some `data.*` keys."""
+    keys = {f"data.{key}": value for key, value in ({"source": "simulate"} | data).items()}
+    return worlds.open_source(load_settings(config, keys)).split(name, limit)
 
 
 def shaken(variables, deviation):

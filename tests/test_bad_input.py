@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bbjax.data.writer import Piece, write_videos
+from bbjax.data.io.writer import Piece, write_videos
 from bbjax.errors import UserError
 from tests.helpers import TINY, drifting
 from tests.test_reader import save, save_frames
@@ -147,6 +147,28 @@ def test_a_failed_write_keeps_the_old_file(suffix, tmp_path):
         ([*TINY, "stray"], "unrecognized"),
         (["eval", "--workdir=absent"], "no run in"),
         (["report", "absent"], "no scored run"),
+        ([], "give a command"),
+        (["trian"], "no command 'trian'"),
+        (["predict", "--model=steady"], "required: --input, --output"),
+        (["predict", "--horizon=x"], "--horizon"),
+        ([*TINY, "--workdri=a"], "workdir"),
+        ([*TINY, "--flagfile=absent"], "absent"),
+        ([*TINY, "--config.train.steps"], "train.steps needs a value"),
+        ([*TINY, "--config.train.learning_rate=nan"], "train.learning_rate"),
+        ([*TINY, "--config.model.channels=a,b"], "model.channels"),
+        ([*TINY, "--config.train=3"], "no config key"),
+        ([*TINY, "--config.train.stages=1,2"], "needs its steps"),
+        ([*TINY, "--config.train.stages=[{'steps': 1, 'train.average': 0.5}]"], "cannot set"),
+        ([*TINY, "--config.train.stages=[{'steps': 1, 'model.channels': (3, 1)}]"], "same shapes"),
+        ([*TINY, "--config.data.source=tfd"], "data.source"),
+        ([*TINY, "--config.eval.metrics=absent:f"], "cannot import the metric"),
+        ([*TINY, "--workdir=gs://bucket/run"], "not a local path"),
+        ([*TINY, "--config.data.path=s3://bucket/a.npy"], "not a local path"),
+        ([*TINY, "--config.data.cache_dir=gs://bucket"], "not a local path"),
+        (["eval", "--model=steady", "--workdir=gs://bucket/run"], "not a local path"),
+        (["study", "--config=paper:smoke", "--workdir=gs://bucket/run"], "not a local path"),
+        (["report", "a", "--output=gs://bucket/page"], "not a local path"),
+        (["generate", "--output=gs://bucket/a.npz"], "not a local path"),
     ],
 )
 def test_bad_commands_leave_nothing_behind(arguments, reason, refusal, tmp_path):

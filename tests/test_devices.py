@@ -34,7 +34,9 @@ def two_processes(*arguments):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         shared = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"]
-    commands = ([*BBJAX, *arguments, *shared, f"--process-id={number}"] for number in (0, 1))
+    commands = (
+        [*BBJAX, *arguments, *shared, f"--process-id={number}", "--noreport"] for number in (0, 1)
+    )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return [subprocess.Popen(command, **pipes) for command in commands]
 
@@ -80,7 +82,7 @@ def test_two_processes_resume_one_devices_run_stop_together_and_finish_it(cli, t
     processes = two_processes(*run, "--workdir=two", "--config.train.steps=200")
     printed = [process.communicate(timeout=HUNG_SECONDS)[0] for process in processes]
     assert [process.returncode for process in processes] == [0, 0], printed
-    assert ["Step 200" in text or "Report" in text for text in printed] == [True, False]
+    assert ["Step 200" in text or "Results" in text for text in printed] == [True, False]
     assert results(tmp_path / "two")["devices"] == 2
     assert_same_run(tmp_path / "two", tmp_path / "one")
 

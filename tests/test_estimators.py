@@ -9,11 +9,11 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from jax.scipy.special import logsumexp
 
+from bbjax.models import init_variables
 from bbjax.models.base import Lesson
 from bbjax.models.dtsbn import DTSBN
-from bbjax.models.predictor import Predictor
-from bbjax.models.registry import init_variables
 from bbjax.models.rtrbm import RBM, RTRBM
+from bbjax.runs.predictor import Predictor
 from tests.helpers import shaken
 
 KEY = jax.random.key(0)

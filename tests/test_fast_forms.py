@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.config import load_settings
+from bbjax.config.reading import load_settings
 from bbjax.data.batches import Batches
 from bbjax.data.videos import Video, Videos
-from bbjax.models.cells import Stack
-from bbjax.models.convolution import plain_convolution
-from bbjax.models.rollout import rollout
-from bbjax.models.spectral import Packing
-from bbjax.training import memory, stepper
+from bbjax.nn.cells import Stack
+from bbjax.nn.convolution import plain_convolution
+from bbjax.nn.cpu.spectral import Packing
+from bbjax.nn.rollout import rollout
+from bbjax.training import feeds, memory, stepper
 from bbjax.training.devices import training_mesh
 from bbjax.training.feeds import make_feed
 from bbjax.training.gradient import make_gradient
@@ -47,7 +47,7 @@ def test_a_packed_rollout_equals_the_cell_in_a_python_loop(readout):
     own_input = np.array([False, True, False])
     state, last = start = stack.zero_state(truth[:, 0]), truth[:, 0]
     bound = stack.bind(jax.jit(stack.init)(KEY, *start))
-    assert bound.fast_form(last)
+    assert bound.layout(last).arguments
     carry, _ = jax.jit(lambda: rollout(bound, start, 3, truth, own_input))()
     for time, own in enumerate(own_input):
         state, last = bound(state, last if own else truth[:, time])
@@ -86,13 +86,14 @@ def test_bfloat16_rounds_the_products_and_keeps_float32_weights(config):
     exact, rounded = (
         gradient_program(config, {"precision": p})[0] for p in ("highest", "bfloat16")
     )
-    assert 0 < abs(rounded[0] / exact[0] - 1) < 0.02
+    assert 0 < abs(rounded[0]["loss"] / exact[0]["loss"] - 1) < 0.02
     assert_close(rounded[1], exact[1], 0.3)
     assert {leaf.dtype for leaf in jax.tree.leaves(rounded)} == {np.dtype("float32")}
 
 
 @pytest.mark.parametrize("width", [8, 11])
-def test_batches_cut_on_the_device_are_the_hosts(width):
+def test_batches_cut_on_the_device_are_the_hosts(width, monkeypatch):
+    monkeypatch.setattr(feeds, "steps_in_a_dispatch", lambda: 4)
     array = drifting(3, 30, 8, width, 4)
     items = [Video(array, "NTHWC", length, index, 2) for index, length in enumerate((17, 28, 20))]
     videos = Videos(items, (8, width, 3), (10, 200))
@@ -100,8 +101,8 @@ def test_batches_cut_on_the_device_are_the_hosts(width):
     settings = load_settings("seq2seq:smoke", overrides | {"train.batch_size": "8"})
     feed = make_feed(videos, settings, training_mesh(settings.train))
     assert feed.stored[0].dtype == np.uint8
-    for step, order in zip(range(5, 9), feed.orders(range(5, 9)), strict=False):
-        clips = jax.jit(feed.cut)(feed.stored, order)
+    for step, request in zip(range(5, 9), feed.requests(range(5, 9)), strict=False):
+        clips = jax.jit(feed.cut)(feed.stored, request)
         np.testing.assert_allclose(clips, Batches(videos, settings)(step), atol=1e-6)
 
 
@@ -109,6 +110,7 @@ def test_neither_the_feed_nor_the_steps_in_a_dispatch_change_a_run(
     cli, tmp_path, tiny_run, monkeypatch
 ):
     monkeypatch.setattr(stepper, "_DISPATCH_SECONDS", 1e9)
+    monkeypatch.setattr(feeds, "steps_in_a_dispatch", lambda: 8)  # As on a GPU.
     cli(*TINY, "--workdir=a", *flags(train={"feed": "device", "log_every": 6}))
     means = np.reshape([row["loss"] for row in rows(tiny_run)], (2, 3)).mean(1)
     assert [row["loss"] for row in rows(tmp_path / "a")] == pytest.approx(means, rel=1e-5)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from bbjax.config import load_settings
+from bbjax.config.reading import load_settings
 from bbjax.main import parse
 from tests.helpers import CONFIGS, ROOT, results
 

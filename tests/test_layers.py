@@ -5,11 +5,11 @@ import pytest
 from scipy.signal import correlate2d
 from scipy.special import expit
 
-from bbjax.models.cells import LSTMCell, Stack
-from bbjax.models.convolution import convolve, plain_convolution
-from bbjax.models.patches import fold, unfold
-from bbjax.models.rollout import rollout
-from bbjax.models.symmetry import colours, features, folded, tied
+from bbjax.nn.cells import LSTMCell, Stack
+from bbjax.nn.convolution import convolve, plain_convolution
+from bbjax.nn.patches import fold, unfold
+from bbjax.nn.rollout import rollout
+from bbjax.nn.symmetry import colours, features, folded, tied
 
 KEY = jax.random.key(0)
 

@@ -5,11 +5,11 @@ import pytest
 from skimage import metrics
 
 import bbjax
-from bbjax.data.rendering import render
+from bbjax.config.keys import EvalSettings
 from bbjax.errors import UserError
-from bbjax.evaluation.centroids import _erode, detect
 from bbjax.evaluation.protocol import one_step_targets
-from bbjax.settings import EvalSettings
+from bbjax.worlds.balls.detector import _erode, detect
+from bbjax.worlds.balls.rendering import render
 from tests.helpers import drifting
 
 

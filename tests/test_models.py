@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bbjax.config import load_settings
+from bbjax.config.reading import load_settings
 from bbjax.errors import UserError
 from bbjax.evaluation import protocol
-from bbjax.models import predictor
-from bbjax.models.predictor import Predictor
-from bbjax.models.registry import build_model, count_parameters
+from bbjax.models import build_model, count_parameters
+from bbjax.runs import predictor
+from bbjax.runs.predictor import Predictor
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_variables
 from tests.helpers import CONFIGS, EARLIER, drifting, shaken, untrained
@@ -85,8 +85,7 @@ def test_the_scored_prediction_depends_on_the_seed_and_the_context_but_not_the_t
         video = drifting(32, 5, 8, 8, 1) / np.float32(255)  # In just one, samples may coincide.
         if inverted:
             video[:, inverted] = 1 - video[:, inverted]
-        group = protocol._Group(video, video, None, None)
-        found = protocol._predictions(lambda x, n: predict(x, n, seed), group, settings.eval)
+        found = protocol.predictions(lambda x, n: predict(x, n, seed), video, settings.eval)
         return [(frames, predicted.tolist()) for _, frames, predicted in found]
 
     assert [frames for frames, _ in scored()] == [[4], [4]]

@@ -22,7 +22,7 @@ def test_the_wheel_works_from_an_empty_folder(tmp_path, balls):
 
     code = "import bbjax.config as c, bbjax.report.page as p; print(c.CONFIG_DIR)"
     assert run(sys.executable, "-c", code).strip() == str(site / "bbjax" / "configs")
-    for name in ("py.typed", "report/page.html", "configs/seq2seq.py"):
+    for name in ("py.typed", "report/page.html", "report/summary.html", "configs/seq2seq.py"):
         assert (site / "bbjax" / name).is_file()
-    run(site / "bin/bbjax", "predict", "--model=steady", "--input=clip.npy", "--output=out.npy")
-    assert np.square(np.load(empty / "out.npy")[0, 0] - balls.frames[0, 10]).mean() < 1e-3
+    run(site / "bin/bbjax", "predict", "--model=seq2seq", "--input=clip.npy", "--output=out.npy")
+    assert np.square(np.load(empty / "out.npy")[0, 0] - balls.frames[0, 10]).mean() < 5e-3

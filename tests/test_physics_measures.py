@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.config import load_settings
-from bbjax.data.physics import World, trajectory
-from bbjax.data.rendering import render
-from bbjax.data.splits import load_split
-from bbjax.evaluation import physics
+from bbjax import worlds
+from bbjax.config.reading import load_settings
 from bbjax.evaluation.long_run import long_run
-from bbjax.evaluation.oracle import oracle_future
+from bbjax.evaluation.scoring import Scorer
+from bbjax.worlds.balls import tracking
+from bbjax.worlds.balls.dynamics import Box, trajectory
+from bbjax.worlds.balls.measures import BallMeasures
+from bbjax.worlds.balls.oracle import oracle_future
+from bbjax.worlds.balls.rendering import render
 
 # Three balls that glide along their own rows for 40 frames and meet nothing.
 SPEEDS = np.array([[0.15, 0], [-0.1, 0], [0.05, 0]])
@@ -19,7 +21,9 @@ GLIDING = render(PATHS, 1.2, 60)
 
 
 def looks(frames):
-    return {name: values[0] for name, values in physics.liveliness(frames, 3).items()}
+    return {
+        name: values[0] for name, values in Scorer(BallMeasures(3, 7.2, 60)).stretch(frames).items()
+    }
 
 
 def test_gliding_balls_have_their_true_energy():
@@ -35,7 +39,7 @@ def test_a_frozen_video_has_no_motion_and_falls_behind_at_the_balls_speed():
     assert found["motion_1"] == found["motion_20"] == found["kinetic_energy"] == 0
     error = bbjax.score(frozen, GLIDING)["position_error"]
     np.testing.assert_allclose(error[0, :20], 0.6 * np.arange(20), atol=0.1)
-    assert physics.steps_within(error, radius=6.3) == [11]
+    assert tracking.steps_within(error, radius=6.3) == [11]
 
 
 def test_a_flickering_video_moves_between_neighbours_only():
@@ -69,7 +73,7 @@ def test_position_error_sees_a_fraction_of_a_pixel():
 
 def test_matching_is_one_to_one():
     truth, found = np.array([[0.0, 0], [3, 0]]), np.array([[9.0, 0], [1, 0]])
-    assert physics.position_error(found, truth) == (1 + 6) / 2
+    assert tracking.position_error(found, truth) == (1 + 6) / 2
 
 
 @pytest.mark.parametrize(
@@ -81,26 +85,27 @@ def test_matching_is_one_to_one():
 )
 def test_events_fall_on_the_frames_after_the_velocity_changes(positions, velocities, event):
     path, _ = trajectory(np.array([positions], float), np.array([velocities], float), 8, 1.2)
-    kinds = [physics.EVENTS[kind] for kind in physics.event_kinds(6 * path, 7.2)[0]]
+    kinds = [tracking.EVENTS[kind] for kind in tracking.event_kinds(6 * path, 7.2)[0]]
     assert kinds == ["free_flight"] * 4 + [event] + ["free_flight"] * 3
 
 
 def test_the_oracle_sees_twenty_steps_ahead(balls):
-    future = oracle_future(balls.frames[:, :10], 20, World())
+    future = oracle_future(balls.frames[:, :10], 20, Box())
     assert np.median(bbjax.score(future, balls.frames[:, 10:30])["mse"]) < 0.01
 
 
 def test_a_long_run_of_the_truth_measures_as_the_truth():
     overrides = {"data.source": "simulate", "data.frames": "260", "eval.long_steps": "250"}
     settings = load_settings("steady:smoke", overrides)
-    videos = load_split(settings, "test", 2)
+    source = worlds.open_source(settings)
+    videos = source.split("test", 2)
     frames = videos.read()
 
     class Replay:
         def stream(self, context, horizon, seed):
             return ((0, at, frames[:, 10 + at : 10 + at + 30]) for at in range(0, horizon, 30))
 
-    found = long_run(Replay(), frames[:, :10], videos, settings, 3)
+    found = long_run(Replay(), source, videos, Scorer(source.measures(videos)), settings.eval, 0)
     assert found["steps"] == [40, 100, 200, 250]
     for name, curve in found["truth"].items():
         assert found["model"][name]["mean"] == pytest.approx(curve["mean"], rel=0.01), name

@@ -6,14 +6,14 @@ import tracemalloc
 import h5py
 import numpy as np
 import pytest
+from bbjax.data.splits import split_videos
 from PIL import Image
 from scipy.io import savemat
 
 import bbjax
-from bbjax.data.reader import read_videos
-from bbjax.data.splits import split_videos
+from bbjax.data.io.reader import read_videos
+from bbjax.data.io.writer import Piece, write_videos
 from bbjax.data.videos import Videos, to_bytes, videos_in
-from bbjax.data.writer import Piece, write_videos
 from tests.helpers import drifting
 
 ENCODINGS = [

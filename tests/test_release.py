@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from bbjax.models.registry import build_model, init_variables
 from flax.traverse_util import flatten_dict
 
 import bbjax
@@ -17,7 +18,6 @@ from bbjax.config import load_settings, read_config, small_frames
 from bbjax.data.batches import Batches
 from bbjax.data.videos import Videos, videos_in
 from bbjax.main import main, parse
-from bbjax.models.registry import build_model, init_variables
 from bbjax.studies.plan import read_study, variant_of
 from bbjax.studies.recipes import CPU_RECIPES, on_a_cpu
 

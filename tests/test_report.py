@@ -8,34 +8,93 @@ import subprocess
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from bbjax.evaluation.samples import load_samples
-from bbjax.report import colours
+from bbjax.evaluation.samples import Samples, load_samples, save_samples
+from bbjax.report import colours, figures, pictures
 from bbjax.report.exports import as_csv, as_latex
-from bbjax.report.tables import Table
-from tests.helpers import HUNG_SECONDS
+from bbjax.report.tables import headline_table
+from bbjax.tables import Table, mark_best, number
+from tests.helpers import HUNG_SECONDS, results
 
-TABLE = Table(
-    "T", ["", "MSE", "steps"], [["=a_b, 5% & \\x", "1.50 ± 0.16", "1,000"], ["c", "-", "-2"]]
-)
+ROWS = [
+    ["=a_b, 5% & \\x", number(1.23456789, error=0.15678), number(1000, ",")],
+    ["c", number(20.5), number(-2, ",")],
+    ["d", "-", "-"],
+]
+mark_best(ROWS, [-1, 0])
+TABLE = Table("T", ["", "MSE", "steps"], ROWS)
 
 
-def test_a_csv_has_plain_numbers_and_no_formula():
+def test_a_csv_has_full_precision_and_no_formula():
     assert list(csv.reader(io.StringIO(as_csv(TABLE)))) == [
         ["name", "MSE", "MSE ±", "steps"],
-        ["'=a_b, 5% & \\x", "1.50", "0.16", "1000"],
-        ["c", "", "", "-2"],
+        ["'=a_b, 5% & \\x", "1.23456789", "0.15678", "1000"],
+        ["c", "20.5", "", "-2"],
+        ["d", "", "", ""],
     ]
 
 
-def test_latex_keeps_names_as_text():
-    assert r"=a\_b, 5\% \& \textbackslash{}x & 1.50 $\pm$ 0.16 & 1,000 \\" in as_latex(TABLE)
+def test_latex_keeps_names_as_text_aligns_decimals_and_has_the_best_in_bold():
+    lines = as_latex(TABLE).replace(r"\fontseries{b}\selectfont", "BOLD").splitlines()
+    assert lines[2:4] == [r"\begin{tabular}{lr@{}lr@{}l}", r"\toprule"]
+    assert lines[6:8] == [
+        r"=a\_b, 5\% \& \textbackslash{}x & {BOLD 1} & {BOLD .23~$\pm$~0.16} & 1,000 &  \\",
+        r"c & 20 & .50 & $-$2 &  \\",
+    ]
+
+
+def test_a_reports_files_have_truetype_fonts_and_the_scores_in_full(tiny_run):
+    pdf = (tiny_run / "report/error_by_step.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+    with (tiny_run / "report/scores.csv").open(encoding="utf-8-sig") as file:
+        ours = next(csv.DictReader(file))
+    assert float(ours["4-step MSE"]) == results(tiny_run)["rollout"]["mse"]["mean"]
+
+
+def test_published_figures_stand_beside_their_own_benchmark_only(tiny_run):
+    found = results(tiny_run)
+    assert not [row for row in headline_table({"a": found}).rows if "published" in row[0]]
+    found["protocol"] |= {"context": 10, "horizon": 20}
+    found["config"]["data"]["size"] = 60
+    table = headline_table({"a": found})
+    row = next(row for row in table.rows if row[0] == "seq2seq (published)")
+    assert dict(zip(table.header[1:], row[1:], strict=True)) == {
+        "1-step MSE": "1.34",
+        "1-step centroid": "7.88",
+        "20-step MSE": "27.13",
+        "20-step centroid": "11.73",
+    }
+    found["config"]["data"]["balls"] = 4
+    assert len(headline_table({"a": found}).rows) == len(table.rows) - 4
+
+
+def test_only_models_have_solid_lines_and_the_blank_frame_sets_no_axis(tiny_run):
+    found = results(tiny_run)
+    found["baselines"]["blank"]["rollout"]["mse"]["by_step"] = [9000] * 4
+    runs = {f"run {n}": found for n in range(12)}
+    styles = colours.by_model(dict.fromkeys(runs, "seq2seq"))
+    panel = figures.error_by_step(runs, styles).axes[0]
+    assert [line.get_label() for line in panel.lines if line.get_linestyle() == "-"] == list(runs)
+    assert len(set(styles.values())) == 12 and len(panel.lines) == 17 and panel.get_ylim()[1] < 900
+
+
+def test_strips_start_with_the_context_and_an_animation_ends_with_its_video(tmp_path):
+    frames = np.arange(20, 240, 20, dtype=np.uint8).reshape(1, -1, 1, 1, 1) + np.zeros(
+        (8, 8, 1), "u1"
+    )
+    later = frames[:, 4:]
+    save_samples(tmp_path / "a.npz", Samples(frames[:, :4], later, later.repeat(9, 1), later))
+    samples = load_samples(tmp_path / "a.npz")
+    assert Image.open(io.BytesIO(pictures.animation(samples))).n_frames == 11
+    strip = np.array(pictures.strips(samples))[80, 140::126, 0]
+    assert strip.tolist() == list(range(40, 240, 20))
 
 
 def test_a_model_has_one_colour_whatever_stands_beside_it():
     alone = colours.by_model({"a": "seq2seq"})
     many = colours.by_model({"x": "mine", "b": "convlstm", "a": "seq2seq:quick", "c": "seq2seq"})
-    assert many["a"] == alone["a"] and len({colour for colour, _ in many.values()}) == 4
+    assert many["a"] == alone["a"] and len({style.colour for style in many.values()}) == 4
 
 
 # A frame gives the page any width, which a headless window does not.

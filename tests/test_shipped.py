@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 import pytest
+from bbjax.data.splits import load_clips
 
 import bbjax
-from bbjax.config import load_settings
-from bbjax.data.splits import load_clips
-from bbjax.evaluation.physics import liveliness
-from bbjax.models.predictor import Predictor
-from bbjax.settings import DataSettings
-from bbjax.training.trained import BUNDLED_DIR, open_trained
+from bbjax.config.keys import DataSettings
+from bbjax.config.reading import load_settings
+from bbjax.runs.predictor import Predictor
+from bbjax.runs.trained import BUNDLED_DIR, open_trained
+from bbjax.worlds.balls.tracking import liveliness
 
 
 @pytest.fixture(scope="module")

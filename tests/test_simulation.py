@@ -1,17 +1,16 @@
 import contextlib
-import dataclasses
+import sys
 
 import numpy as np
 import pytest
 
 import bbjax
 from bbjax.data import tfds_builder
-from bbjax.data.physics import pair_distances, trajectory
-from bbjax.data.rendering import render
-from bbjax.data.splits import load_clips
 from bbjax.errors import UserError
-from bbjax.settings import DataSettings
-from tests.helpers import assert_same_arrays, flags
+from bbjax.worlds.balls.dynamics import pair_distances, trajectory
+from bbjax.worlds.balls.rendering import render
+from bbjax.worlds.balls.simulation import Balls
+from tests.helpers import assert_same_arrays, flags, split_of
 
 
 def test_paths_and_frames_match_the_authors_generator(authors_values):
@@ -46,50 +45,69 @@ def test_a_box_that_cannot_hold_the_balls_is_refused():
 
 @pytest.fixture
 def small(tmp_path):
+    """Loads a split of a small dataset as arrays."""
     counts = {"train_videos": 150, "validation_videos": 5, "test_videos": 5}
-    return DataSettings(cache_dir=str(tmp_path), size=8, frames=3, **counts)
+
+    def load(split, **changes):
+        data = {"source": "tfds", "cache_dir": tmp_path, "size": 8, "frames": 30, **counts}
+        videos = split_of(split, **(data | changes))
+        return {"frames": videos.items[0].array, **videos.states}
+
+    return load
 
 
-def test_tfds_gives_the_simulated_videos_in_disjoint_splits(small):
+def test_tfds_gives_the_simulated_videos_in_disjoint_splits(small, tmp_path):
     starts = [bbjax.simulate(5, 1, size=8).positions[:, 0]]
     for split in ("train", "validation", "test"):
-        stored = load_clips(small, split)
-        assert_same_arrays(stored, load_clips(dataclasses.replace(small, source="simulate"), split))
-        starts.append(stored.positions[:, 0])
+        stored = small(split)
+        assert_same_arrays(stored, small(split, source="simulate"))
+        starts.append(stored["positions"][:, 0])
     assert len(np.unique(np.concatenate(starts), axis=0)) == 165
+    assert list(tmp_path.glob("bouncing_balls/*/*/*array_record*"))
+
+
+def test_without_array_record_the_default_source_simulates(small, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "array_record", None)
+    assert_same_arrays(small("test"), small("test", source="simulate"))
+    assert not list(tmp_path.iterdir())
+
+
+def making(monkeypatch, most):
+    """Interrupts the simulation of more than so many videos."""
+    whole = Balls.examples
+
+    def interrupted(*arguments):
+        for number, example in enumerate(whole(*arguments)):
+            if number == most:
+                raise KeyboardInterrupt
+            yield example
+
+    monkeypatch.setattr(Balls, "examples", interrupted)
 
 
 def test_a_dataset_is_reused_until_its_settings_change(small, monkeypatch):
-    first = load_clips(small, "test")
-    faster = load_clips(dataclasses.replace(small, speed=0.7), "test")
-    np.testing.assert_allclose(faster.velocities[:, 0], 1.4 * first.velocities[:, 0])
-    monkeypatch.delattr(tfds_builder, "simulate_split")
-    assert_same_arrays(first, load_clips(small, "test"))
+    first, faster = small("test"), small("test", speed=0.7)
+    np.testing.assert_allclose(faster["velocities"][:, 0], 1.4 * first["velocities"][:, 0])
+    making(monkeypatch, most=1)
+    assert_same_arrays(first, small("test"))
 
 
 def test_an_interrupted_build_does_not_look_finished(small, monkeypatch):
-    whole = tfds_builder.simulate_split
-
-    def interrupted(data, split, count):
-        yield from whole(data, split, 2)
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tfds_builder, "simulate_split", interrupted)
-        load_clips(small, "train")
-    assert len(tfds_builder.prepared_builder(small).as_data_source(split="train")) == 150
+        making(patch, most=2)
+        small("train")
+    assert_same_arrays(small("train"), small("train", source="simulate"))
 
 
 def test_a_dataset_that_another_run_built_during_the_wait_is_read(small, monkeypatch):
     @contextlib.contextmanager
     def lock_won_by_another_run(path):
         monkeypatch.undo()
-        load_clips(small, "test")
+        small("test")
         yield
 
     monkeypatch.setattr(tfds_builder.filelock, "FileLock", lock_won_by_another_run)
-    simulated = load_clips(dataclasses.replace(small, source="simulate"), "train")
-    assert_same_arrays(load_clips(small, "train"), simulated)
+    assert_same_arrays(small("train"), small("train", source="simulate"))
 
 
 def test_generate_exports_every_split(cli):

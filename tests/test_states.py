@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.config import load_settings
-from bbjax.evaluation.states import around_balls, read_out
-from bbjax.models.registry import build_model
+from bbjax.config.reading import load_settings
+from bbjax.evaluation.readouts import read_out
+from bbjax.models import build_model
 from bbjax.training.step import fresh_variables
+from bbjax.worlds.balls.measures import BallMeasures
 
 
 def test_the_read_out_finds_what_a_state_holds_and_nothing_else():
@@ -16,9 +17,9 @@ def test_the_read_out_finds_what_a_state_holds_and_nothing_else():
         positions, velocities = rng.uniform(20, 40, (count, 1, 2)), rng.normal(size=(count, 1, 2))
         centres = np.stack(np.meshgrid(*[np.arange(1, 60, 2)] * 2), -1)  # Cells of two pixels.
         offsets = positions[:, None] - centres
-        return around_balls(
-            offsets + rng.normal(0, 0.1, offsets.shape), positions, velocities, 7, 60, rng
-        )
+        layer = offsets + rng.normal(0, 0.1, offsets.shape)
+        states = {"positions": positions / 6, "velocities": velocities / 6}
+        return BallMeasures(1, 7, 60).readout_examples(layer, states, rng)
 
     found = read_out(examples(200), examples(100))
     assert found["position"]["r2"] > 0.999 and found["velocity"]["r2"] < 0.02

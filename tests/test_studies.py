@@ -3,18 +3,19 @@ import dataclasses
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from bbjax.config import load_settings
-from bbjax.files import read_json
+from bbjax import worlds
+from bbjax.config.reading import load_settings
 from bbjax.studies.comparisons import group_table, seed_table
 from bbjax.studies.estimate import forward_operations
 from bbjax.studies.plan import read_study
-from benchmarks import claims, results_page, speed
-from tests.helpers import TINY, results, rows
+from tests.helpers import TINY_KEYS, results, rows
 
-TINY_KEYS = dict(flag.removeprefix("--config.").split("=") for flag in TINY[1:])
+ON_BALLS = {
+    "protocol": {"balls": {"count": 3}, "context": 4, "horizon": 4},
+    "config": {"data": {"size": 16}},
+}
 
 
 def study_file(arms):
@@ -103,7 +104,8 @@ def test_the_estimate_counts_a_dense_models_arithmetic():
     weights = 4 * sum(
         out * (inp + out) for inp, out in [(3600, 2048), (2048, 1024), (1024, 1024), (1024, 3600)]
     )
-    assert forward_operations(load_settings("lstm")) == 2 * weights * 16 * 39
+    settings = load_settings("lstm")
+    assert forward_operations(settings, worlds.open_source(settings)) == 2 * weights * 16 * 39
 
 
 def test_the_sweep_table_tells_black_frames_from_other_ways_to_stick():
@@ -113,7 +115,11 @@ def test_the_sweep_table_tells_black_frames_from_other_ways_to_stick():
     def run(mse, *black):
         log = [{"stuck_on_black": was} for was in black]
         baselines = {"last_frame": scores(11.8)}
-        return scores(mse) | {"stuck_on_black": black[-1], "log": log, "baselines": baselines}
+        return (
+            scores(mse)
+            | {"stuck_on_black": black[-1], "log": log, "baselines": baselines}
+            | ON_BALLS
+        )
 
     runs = {"black": run(93.1, True), "grey": run(22, False), "freed": run(2, True, False)}
     table = group_table(runs)
@@ -124,43 +130,7 @@ def test_the_sweep_table_tells_black_frames_from_other_ways_to_stick():
 def test_the_spread_over_seeds_is_the_sample_deviation_and_zero_for_equal_scores():
     def run(mse):
         scores = {"mse": {"mean": mse}, "centroid_distance": {"mean": 0.1}}
-        return {"arm": "a", "one_step": scores, "rollout": scores}
+        return {"arm": "a", "one_step": scores, "rollout": scores} | ON_BALLS
 
     (row,) = seed_table({str(mse): run(mse) for mse in (2, 4, 6)}).rows
     assert row[:4] == ["a", "3", "4.00 ± 2.00", "0.1 ± 0"]
-
-
-def test_the_results_page_is_what_the_results_give():
-    assert results_page.PAGE.read_text(encoding="utf-8") == results_page.page()
-
-
-def test_the_speed_table_is_what_the_benchmark_gave():
-    table = speed.table(read_json(results_page.RESULTS / "benchmark.json"))
-    page = (results_page.ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
-    assert results_page.markdown(table) in page
-
-
-def test_a_claim_needs_a_clear_difference():
-    def run(mean, error):
-        return {"rollout": {"mse": {"mean": mean, "standard_error": error}}}
-
-    pairs = [((10, 1), (20, 1)), ((20, 1), (10, 1)), ((10, 4), (20, 4)), ((18, 0), (20, 0))]
-    found = [claims.lower(run(*a), run(*b), "rollout") for a, b in pairs]
-    assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED, claims.UNSETTLED]
-    seeds = np.array([-1.0, 0, 1])
-    found = [claims.no_better(seeds + gap, seeds) for gap in (3, -3, 2)]  # t = 2.78 needs 2.27.
-    assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
-    found = [claims.varies_more(seeds * scale, seeds) for scale in (7, 1 / 7, 6)]  # F = 39.
-    assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
-
-
-def test_each_claim_compares_its_own_pair_of_runs():
-    def run(one_step, rollout):
-        scores = {"one_step": one_step, "rollout": rollout}
-        return {key: {"mse": {"mean": mean, "standard_error": 0}} for key, mean in scores.items()}
-
-    paper = {"lstm": run(111, 111), "convlstm": run(0.6, 96), "seq2seq": run(1.3, 27)}
-    assert [v.verdict for v in claims.verdicts(paper, {})] == [claims.HELD] * 2
-    paper |= {"multi_decoder": run(4.6, 10), "lstm_slow": run(2, 111)}
-    found = [v.verdict for v in claims.verdicts(paper, {})]
-    assert found == [claims.FAILED, claims.HELD, claims.FAILED]

@@ -15,12 +15,12 @@ import pytest
 import bbjax
 from bbjax.data.batches import Batches
 from bbjax.main import main
-from bbjax.training import checkpoints
+from bbjax.runs import checkpoints
+from bbjax.runs.trained import open_trained
 from bbjax.training.step import TrainState
-from bbjax.training.trained import open_trained
 from tests.helpers import BBJAX, FIXTURES, TINY, assert_same_arrays, flags, results, rows
 
-LONG = [*TINY, *flags(train={"steps": 600, "checkpoint_every": 100, "log_every": 10})]
+LONG = [*TINY, *flags(train={"steps": 600, "checkpoint_every": 100, "log_every": 10}), "--noreport"]
 
 
 def weights_at(folder, step):
@@ -133,7 +133,7 @@ def test_a_damaged_checkpoint_prints_no_traceback(tmp_path):
     # In a process of its own, as pytest holds back what other threads complain of.
     code = """
 import jax, pathlib, time
-from bbjax.training.checkpoints import restore_best
+from bbjax.runs.checkpoints import restore_best
 print(restore_best(pathlib.Path(), {f"w{i}": jax.numpy.zeros((100, 100)) for i in range(40)})[1])
 time.sleep(1)
 """
@@ -160,6 +160,9 @@ def test_a_run_of_format_1_loads_reports_and_resumes(cli, tmp_path):
         expected = stored[protocol]["mse"]["by_step"]
         assert results(folder)[protocol]["mse"]["by_step"] == pytest.approx(expected, rel=1e-3)
     assert "from step 12" in cli(*TINY, "--workdir", folder, "--config.train.steps=14").err
+    assert results(folder)["config"]["model"]["open_gates"] is False
+    cli(*TINY, "--workdir", folder, "--config.train.steps=15")
+    assert results(folder)["config"]["model"]["open_gates"] is False
 
 
 def test_a_run_from_a_newer_version_says_so(copy, refusal):

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from bbjax.runs import Run
-from benchmarks.time_to_target import race
+from bbjax.runs.folder import Run
 from tests.helpers import FIXTURES
+from tools.time_to_target import race
 
 
 def logged_run(folder, name, errors):

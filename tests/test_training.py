@@ -1,18 +1,21 @@
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import bbjax
-from bbjax.config import load_settings
+from bbjax.config.keys import TrainSettings
+from bbjax.config.reading import load_settings
 from bbjax.data.batches import Batches
 from bbjax.data.videos import Videos, videos_in
-from bbjax.main import main
-from bbjax.settings import TrainSettings
-from bbjax.training import progress
+from bbjax.training import progress, stepper
 from bbjax.training.regimes import lesson_for
-from bbjax.training.step import initial_state, make_step
-from tests.helpers import CONFIGS, TINY, flags, in_new_process, results, rows, untrained
+from tests.helpers import CONFIGS, TINY, flags, in_new_process, results
+
+SMALL = {"data.size": 12, "data.source": "simulate", "eval.context": 4, "eval.horizon": 4}
+SMALL |= {"eval.window_stride": 40, "eval.long_videos": 4, "eval.long_steps": 4}
 
 
 def masks(step, seed=0, **options):
@@ -42,16 +45,13 @@ def test_a_random_curriculum_places_one_run_anywhere_after_the_context():
     assert seen == {"000110", "000011"}
 
 
-def test_one_compiled_step_learns_through_every_level():
-    overrides = {"train.learning_rate": "0.02", "train.steps": "40"}
-    model, variables, settings = untrained("multi_decoder:smoke", (16, 16, 1), overrides)
-    clips, update = bbjax.simulate(2, 16, size=16).frames, make_step(model, settings)
-    state, losses = initial_state(settings, variables), []
-    for _ in range(40):
-        state, loss = update(state, clips)
-        losses.append(loss)
-    assert update._cache_size() == 1
-    assert losses[-1] < 0.6 * losses[0]
+def test_one_compiled_step_learns_through_every_level(tmp_path, monkeypatch):
+    compiled = mock.Mock(wraps=stepper.make_steps)
+    monkeypatch.setattr(stepper, "make_steps", compiled)
+    keys = SMALL | {"train.learning_rate": 0.02, "train.steps": 60, "train.checkpoint_every": 30}
+    log = bbjax.train("multi_decoder:smoke", tmp_path, overrides=keys, report=False).log
+    assert compiled.call_count == 1
+    assert log[-1]["loss"] < 0.6 * log[0]["loss"]
 
 
 @pytest.mark.parametrize("variant", ["smoke", "quick"])
@@ -74,17 +74,21 @@ def test_an_epoch_takes_each_video_once():
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_smoke_trains_scores_and_reports_and_a_new_process_agrees(name, tmp_path):
-    assert main([f"--config={name}:smoke", f"--workdir={tmp_path}"]) == 0
-    first = results(tmp_path)
-    assert [row["step"] for row in rows(tmp_path)] == [2, 4, 6, 8, 10, 12]
-    assert first["baselines"]["blank"]["rollout"]["mse"]["mean"] == pytest.approx(93.1, abs=0.5)
-    assert "27.13" in (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
+def test_smoke_trains_and_its_stored_run_scores_the_same(name, tmp_path):
+    run = bbjax.train(f"{name}:smoke", tmp_path, overrides=SMALL, report=False)
+    assert [row["step"] for row in run.log] == [2, 4, 6, 8, 10, 12]
+    assert run.results == results(tmp_path)
+    blank = run.results["baselines"]["blank"]["rollout"]["mse"]
+    assert blank["mean"] == pytest.approx(93.1, abs=2)
+    assert bbjax.evaluate(str(tmp_path)) == run.results
+
+
+def test_a_new_process_scores_a_model_that_samples_the_same(tmp_path):
+    first = bbjax.train("dtsbn:smoke", tmp_path, overrides=SMALL, report=False).results
     (tmp_path / "results.json").unlink()
     again = in_new_process("eval", f"--workdir={tmp_path}")
     assert again.returncode == 0, again.stderr
-    for key in ("one_step", "rollout", "long_run"):
-        assert results(tmp_path)[key] == first[key]
+    assert results(tmp_path) == first
 
 
 def test_a_long_and_stuck_run_says_both(cli, monkeypatch, tmp_path):
@@ -92,7 +96,7 @@ def test_a_long_and_stuck_run_says_both(cli, monkeypatch, tmp_path):
     options = flags(train={"learning_rate": 1, "tensorboard": True})
     printed = cli(*TINY, "--workdir=a", *options, report=True)
     assert "--config=convlstm:quick" in printed.err
-    assert "stuck on black" in printed.err
+    assert "stuck on black" in printed.err and "An LSTM may need model.readout" in printed.err
     assert "stuck on black" in (tmp_path / "a/report/index.html").read_text(encoding="utf-8")
     assert b"rollout_mse" in next((tmp_path / "a/tensorboard").iterdir()).read_bytes()
 

@@ -4,15 +4,15 @@ import functools
 
 import numpy as np
 
+from bbjax.config.keys import Settings
 from bbjax.data.videos import Videos, add_noise
-from bbjax.settings import Settings
 
 
 class Batches:
     """Cuts `[batch, T, H, W, C]` clips, going through the videos in a new order each epoch."""
 
     def __init__(self, videos: Videos, settings: Settings) -> None:
-        self._videos, self._settings = videos, settings
+        self.videos, self.noise, self._settings = videos, settings.data.noise, settings
         # The paper's habit of using only a video's first frames would waste a user's recording.
         self._at_start = settings.train.clip_start == "first" and not settings.data.path
         # A longer video comes up more often in an epoch, so that all frames count about alike.
@@ -25,7 +25,7 @@ class Batches:
     def __call__(self, step: int) -> np.ndarray:
         picks, rng = self._draw(step)
         clips = np.stack([self._clip(*pick) for pick in picks.tolist()])
-        return add_noise(self._videos.to_unit(clips), self._settings.data.noise, rng)
+        return add_noise(self.videos.to_unit(clips), self.noise, rng)
 
     def picks(self, step: int) -> np.ndarray:
         """`[batch, 5]`: each clip's video, its first frame, and -1 for each reflection to make."""
@@ -44,11 +44,11 @@ class Batches:
         train = self._settings.train
         epoch, place = divmod(number, len(self._slots))
         video = self._epoch_order(epoch)[place]
-        starts = self._videos.items[video].length - train.clip_frames + 1
+        starts = self.videos.items[video].length - train.clip_frames + 1
         start = 0 if self._at_start else int(rng.integers(starts))
         return video, start, *(rng.choice((-1, 1), 3) if train.augment else (1, 1, 1))
 
     def _clip(self, video: int, start: int, rows: int, columns: int, transpose: int) -> np.ndarray:
-        clip = self._videos.items[video].span(start, self._settings.train.clip_frames).raw()
+        clip = self.videos.items[video].span(start, self._settings.train.clip_frames).raw()
         clip = clip[:, ::rows, ::columns]
         return clip.swapaxes(1, 2) if transpose < 0 and clip.shape[1] == clip.shape[2] else clip

@@ -1,69 +1,45 @@
-"""The bouncing-ball dataset as a TFDS builder that needs no TensorFlow."""
+"""Keeps simulated videos as a TFDS dataset, with no need of TensorFlow."""
 
 import contextlib
-import dataclasses
-import hashlib
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
-from tqdm import tqdm
 
-from bbjax.data.simulation import SPLITS, simulate_split
-from bbjax.settings import DataSettings
+from bbjax.bars import bar
+from bbjax.files import local_path
 
 log = logging.getLogger(__name__)
 
-_DEFINING_KEYS = (
-    *("seed", "balls", "radius", "speed", "size", "frames"),
-    *(f"{split}_videos" for split in SPLITS),
-)
+Example = dict[str, np.ndarray]
 
 
-@dataclasses.dataclass(eq=False)
-class _Config(tfds.core.BuilderConfig):
-    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+class Dataset(NamedTuple):
+    """What to store.
+
+    Attributes:
+        name: The dataset's folder.
+        fingerprint: The folder within it. TFDS knows a dataset only by these two names.
+        counts: Each split's number of videos.
+        examples: Yields so many first videos of a split.
+        cache_dir: Where datasets are kept; empty for TFDS's own choice.
+    """
+
+    name: str
+    fingerprint: str
+    counts: dict[str, int]
+    examples: Callable[[str, int], Iterator[Example]]
+    cache_dir: str
 
 
-class BouncingBalls(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Videos of bouncing balls, with the positions and velocities behind them."""
-
-    VERSION = tfds.core.Version("1.0.0")
-
-    def _info(self) -> Any:
-        data = self.builder_config.data
-        shape = (data.frames, data.size, data.size, 1)
-        state = {"shape": (data.frames, data.balls, 2), "dtype": np.float64, "encoding": "bytes"}
-        features = {
-            "frames": tfds.features.Tensor(shape=shape, dtype=np.uint8, encoding="bytes"),
-            "positions": tfds.features.Tensor(**state),
-            "velocities": tfds.features.Tensor(**state),
-        }
-        return tfds.core.DatasetInfo(
-            builder=self,
-            description=self.__doc__,
-            features=tfds.features.FeaturesDict(features),
-            disable_shuffling=True,
-        )
-
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        return {split: self._generate_examples(split) for split in SPLITS}
-
-    def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-        data = self.builder_config.data
-        count = data.videos_in(split)
-        videos = simulate_split(data, split, count)
-        yield from enumerate(tqdm(videos, f"{split} videos", count, leave=False, disable=None))
-
-
-def prepared_builder(data: DataSettings) -> BouncingBalls:
+def prepared_builder(dataset: Dataset) -> Any:
     """Builds the dataset unless it is there. TFDS names its folder only once it is complete."""
-    builder = _builder(data)
+    builder = _builder(dataset)
     if builder.info.splits:
         return builder
     folder = Path(builder.data_dir).parent
@@ -74,21 +50,39 @@ def prepared_builder(data: DataSettings) -> BouncingBalls:
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )
     # A builder reads its splits when it is made, and another run may have built them since.
-    return _builder(data)
+    return _builder(dataset)
 
 
-def _builder(data: DataSettings) -> BouncingBalls:
-    # TFDS knows a dataset only by its name, so the name has to change with the settings.
-    defining = repr([float(getattr(data, key)) for key in _DEFINING_KEYS])
-    name = hashlib.sha256(defining.encode()).hexdigest()[:12]
-    return BouncingBalls(
-        config=_Config(name=name, data=data),
-        data_dir=Path(data.cache_dir).expanduser() if data.cache_dir else None,
+def read_split(dataset: Dataset, split: str, count: int) -> Iterator[Example]:
+    """Yields what `dataset.examples` does."""
+    source = prepared_builder(dataset).as_data_source(split=split)
+    return (source[index] for index in range(count))
+
+
+def _builder(dataset: Dataset) -> Any:
+    class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+        name = dataset.name
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self) -> Any:
+            features = {
+                key: tfds.features.Tensor(shape=a.shape, dtype=a.dtype.type, encoding="bytes")
+                for key, a in next(dataset.examples("train", 1)).items()
+            }
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True
+            )
+
+        def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+            return {split: self._generate_examples(split) for split in dataset.counts}
+
+        def _generate_examples(self, split: str) -> Iterator[tuple[int, Example]]:
+            count = dataset.counts[split]
+            videos = dataset.examples(split, count)
+            yield from enumerate(bar(videos, desc=f"{split} videos", total=count, leave=False))
+
+    return Builder(
+        config=tfds.core.BuilderConfig(name=dataset.fingerprint),
+        data_dir=local_path(dataset.cache_dir) if dataset.cache_dir else None,
         file_format="array_record",
     )
-
-
-def read_split(data: DataSettings, split: str, count: int) -> Iterator[dict[str, np.ndarray]]:
-    """Yields the first `count` videos of a split, as `simulate_split` does."""
-    source = prepared_builder(data).as_data_source(split=split)
-    return (source[index] for index in range(count))

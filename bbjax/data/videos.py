@@ -1,11 +1,14 @@
 """Videos that are read piece by piece from wherever they are stored."""
 
 import dataclasses
+import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+_BLOCK_VALUES = 2**24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,15 +61,13 @@ class Videos:
         items: The videos, which may differ in length.
         frame_shape: `(H, W, C)`. Stored channels past `C` are dropped.
         value_range: The stored values of black and of white.
-        positions: `[N, T, balls, 2]` in box units, for simulated videos.
-        velocities: The same, per frame.
+        states: The `[N, T, ...]` arrays behind simulated frames. They serve measurements only.
     """
 
     items: Sequence[Video]
     frame_shape: tuple[int, ...]
     value_range: tuple[float, float] = (0, 255)
-    positions: np.ndarray | None = None
-    velocities: np.ndarray | None = None
+    states: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -92,8 +93,15 @@ class Videos:
 
     def head(self, count: int) -> "Videos":
         """The first `count` videos."""
-        states = [None if s is None else s[:count] for s in (self.positions, self.velocities)]
-        return Videos(self.items[:count], self.frame_shape, self.value_range, *states)
+        return self._part(slice(count))
+
+    def groups(self, size: int) -> Iterator[tuple[int, "Videos"]]:
+        """A few videos at a time, each time with the number of the first."""
+        return ((at, self._part(slice(at, at + size))) for at in range(0, len(self), size))
+
+    def _part(self, chosen: slice) -> "Videos":
+        states = {name: values[chosen] for name, values in self.states.items()}
+        return dataclasses.replace(self, items=self.items[chosen], states=states)
 
 
 def to_bytes(frames: np.ndarray) -> np.ndarray:
@@ -106,3 +114,19 @@ def add_noise(frames: np.ndarray, deviation: float, rng: np.random.Generator) ->
     if not deviation:
         return frames
     return np.clip(frames + deviation * rng.standard_normal(frames.shape, np.float32), 0, 1)
+
+
+def fingerprint(videos: Videos) -> str:
+    """A digest of every stored value, and of where each video ends."""
+    digest = hashlib.sha256(repr((videos.frame_shape, videos.lengths.tolist())).encode())
+    for block in blocks(videos.items, math.prod(videos.frame_shape)):
+        digest.update(block.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def blocks(items: Sequence[Video], frame_values: int) -> Iterator[np.ndarray]:
+    """All stored frames in order, in pieces that take little memory."""
+    frames = max(1, _BLOCK_VALUES // frame_values)
+    for video in items:
+        for start in range(0, video.length, frames):
+            yield video.span(start, min(frames, video.length - start)).raw()

@@ -1,21 +1,24 @@
 """Scores one file of predictions against another, whatever made them."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from bbjax.averages import mean_and_error
+from bbjax.data.measures import Measures, Scores, joined
 from bbjax.data.videos import Videos
 from bbjax.errors import require
-from bbjax.evaluation import physics
-from bbjax.evaluation.centroids import detect, shows_balls
-from bbjax.evaluation.scoring import Balls, Scores, joined, mean_and_error, score_frames, summarise
+from bbjax.evaluation.scoring import Scorer
 
 _SAMPLE_FRAMES = 400
 _GROUP_VALUES = 1_500_000  # Larger groups fall out of the cache.
 
 
-def compare(predicted: Videos, truth: Videos, balls: bool | None) -> dict[str, Any]:
+def compare(
+    predicted: Videos, truth: Videos, recognise: Callable[[np.ndarray], Measures]
+) -> dict[str, Any]:
     """Every measure that needs no more than the two sets of frames."""
     require(
         _shape(predicted) == _shape(truth),
@@ -23,26 +26,21 @@ def compare(predicted: Videos, truth: Videos, balls: bool | None) -> dict[str, A
     )
     sample = truth.read(0, max(1, _SAMPLE_FRAMES // truth.items[0].length))
     group = max(1, _GROUP_VALUES // sample[0].size)
-    require(not balls or sample.shape[-1] == 1, "the ball metrics need frames of one channel")
-    seen = Balls.seen_in(sample) if (shows_balls(sample) if balls is None else balls) else None
-    scores: list[Scores] = []
+    scorer, scores = Scorer(recognise(sample)), []
     looks: dict[str, list[Scores]] = {"predicted": [], "truth": []}
     with ThreadPoolExecutor(1) as helper:  # The two halves of the work take about as long.
         for first in range(0, len(truth), group):
             frames = {"predicted": predicted.read(first, group), "truth": truth.read(first, group)}
-            errors = helper.submit(score_frames, frames["predicted"], frames["truth"], bool(seen))
+            facts = scorer.measures.facts(frames["truth"], {})
+            errors = helper.submit(scorer.score, frames["predicted"], frames["truth"], facts)
             for name, videos in frames.items():
-                looks[name].append(physics.liveliness(videos, seen.count if seen else None))
-            events = {}
-            if seen:
-                kinds = physics.event_kinds(detect(frames["truth"]).centres, seen.radius)
-                events["event"] = np.maximum.accumulate(kinds, axis=1)
-            scores.append(errors.result() | events)
+                looks[name].append(scorer.stretch(videos))
+            scores.append(errors.result())
     liveliness = {
         name: {measure: mean_and_error(values) for measure, values in joined(parts).items()}
         for name, parts in looks.items()
     }
-    summary = summarise(joined(scores), seen.radius if seen else 0)
+    summary = scorer.summarise(joined(scores), free_run=True)
     return summary | {"liveliness": liveliness, "shape": _shape(truth)}
 
 

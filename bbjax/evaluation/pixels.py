@@ -4,6 +4,15 @@ import numpy as np
 
 # The paper sums squared errors over a 60 x 60 frame and divides by 4.
 PAPER_UNIT = 900
+LONG_LAG = 20
+UNITS = {
+    "mse": "paper's unit (900 x mean over pixels)",
+    "mse_per_pixel": "mean over pixels",
+    "mse_per_frame": "sum over a frame",
+    "mae": "mean over pixels",
+    "psnr": "dB",
+    "ssim": "1 is identical",
+}
 _FRAME = (-3, -2, -1)
 _SSIM_WINDOW = 7
 _SSIM_TILE = 64  # Untiled, the products below would cost more for each pixel as frames grow.
@@ -16,6 +25,7 @@ def mse(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def pixel_metrics(predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
+    predicted, truth = np.asarray(predicted, np.float32), np.asarray(truth, np.float32)
     error = mse(predicted, truth)
     per_pixel = error / PAPER_UNIT
     return {
@@ -26,6 +36,18 @@ def pixel_metrics(predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndar
         "psnr": -10 * np.log10(np.maximum(per_pixel, _LOWEST_MSE)),
         "ssim": ssim(predicted, truth),
     }
+
+
+def liveliness(frames: np.ndarray) -> dict[str, np.ndarray]:
+    """What a stretch `[N, T, H, W, C]` looks like by itself: one number for each video.
+
+    These need no true frames, so they still mean something once chaos has parted the paths.
+    """
+    measures = {"brightness": mse(frames, np.zeros(1, frames.dtype)).mean(1)}
+    for lag in (1, LONG_LAG):
+        if frames.shape[1] > lag:
+            measures[f"motion_{lag}"] = mse(frames[:, lag:], frames[:, :-lag]).mean(1)
+    return measures
 
 
 def ssim(x: np.ndarray, y: np.ndarray) -> np.ndarray:

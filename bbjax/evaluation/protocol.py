@@ -2,46 +2,27 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from bbjax.data.physics import BOX
-from bbjax.data.splits import load_split
-from bbjax.data.videos import Videos, add_noise
-from bbjax.evaluation import oracle, physics
-from bbjax.evaluation.centroids import detect, shows_balls
+from bbjax.bars import bar
+from bbjax.config.keys import EvalSettings
+from bbjax.data.measures import Forecast, Metric, Scores, joined
+from bbjax.data.source import Source
+from bbjax.data.videos import Videos
+from bbjax.errors import require
+from bbjax.evaluation.baselines import baselines, is_black
+from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.long_run import long_run
 from bbjax.evaluation.pixels import mse
-from bbjax.evaluation.scoring import Balls, Scores, joined, score_frames, summarise
-from bbjax.models.predictor import Predictor
-from bbjax.settings import EvalSettings, Settings
+from bbjax.evaluation.scoring import Scorer, named_metrics
 
-Forecast = Callable[[np.ndarray, int], np.ndarray]
-
-STUCK_ON_BLACK = (
-    "The model is stuck on black frames. If that lasts, try another seed, a smaller "
-    "train.batch_size or train.learning_rate or, for an LSTM, model.readout=True."
-)
-BEHIND_LAST_FRAME = (
-    "One step ahead, the model is no better than a copy of the last frame. Train longer or, if an "
-    "LSTM's loss is flat, set model.readout=True."
-)
 _GROUP = 16
-_MEAN_FRAME_VIDEOS = 256
 _VALIDATION_WINDOWS = 4
-
-
-@dataclasses.dataclass(frozen=True)
-class _Group:
-    """A few videos: their true frames, what a model is shown, and what the balls do."""
-
-    truth: np.ndarray
-    shown: np.ndarray
-    positions: np.ndarray | None
-    events: np.ndarray | None
+_RESERVED = ("model", "one_step", "rollout", "baselines", "long_run", "protocol", "references")
 
 
 def one_step_targets(length: int, scoring: EvalSettings) -> list[int]:
@@ -49,159 +30,104 @@ def one_step_targets(length: int, scoring: EvalSettings) -> list[int]:
     return list(range(scoring.context, max(length - 1, scoring.context + 1), scoring.window_stride))
 
 
-def validate(predictor: Predictor, videos: Videos, settings: Settings) -> dict[str, Any]:
+def predictions(
+    forecast: Forecast, shown: np.ndarray, scoring: EvalSettings
+) -> Iterator[tuple[str, list[int], np.ndarray]]:
+    """Yields each protocol's name, the numbers of the frames it predicts, and those frames."""
+    targets = one_step_targets(shown.shape[1], scoring)
+    windows = (shown[:, target - scoring.context : target] for target in targets)
+    yield "one_step", targets, np.concatenate([forecast(window, 1) for window in windows], axis=1)
+    future = forecast(shown[:, : scoring.context], scoring.horizon)
+    yield "rollout", list(range(scoring.context, scoring.clip_frames)), future
+
+
+def validate(
+    model: Forecaster, source: Source, videos: Videos, scoring: EvalSettings, seed: int
+) -> dict[str, Any]:
     """The two errors by which training picks its best checkpoint."""
-    forecast = _forecast_of(predictor, settings)
-    length = int(videos.lengths[0])
-    stride = max(1, (length - settings.eval.context) // _VALIDATION_WINDOWS + 1)
-    scoring = dataclasses.replace(settings.eval, window_stride=stride)
+    stride = max(1, (int(videos.lengths[0]) - scoring.context) // _VALIDATION_WINDOWS + 1)
+    scoring, forecast = dataclasses.replace(scoring, window_stride=stride), _seeded(model, seed)
     errors = collections.defaultdict(list)
-    for group in _groups(videos, settings, None):
-        for protocol, frames, predicted in _predictions(forecast, group, scoring):
-            errors[protocol].append(mse(predicted, group.truth[:, frames]))
-            if protocol == "one_step":
+    for first, group in videos.groups(_GROUP):
+        truth = group.read()
+        for name, frames, predicted in predictions(forecast, source.shown(truth, first), scoring):
+            errors[name].append(mse(predicted, truth[:, frames]))
+            if name == "one_step":
                 errors["light"].append(mse(predicted, np.zeros(1)))
-                errors["true_light"].append(mse(group.truth[:, frames], np.zeros(1)))
+                errors["true_light"].append(mse(truth[:, frames], np.zeros(1)))
     mean = {name: float(np.concatenate(values).mean()) for name, values in errors.items()}
     return {
         "one_step_mse": mean["one_step"],
         "rollout_mse": mean["rollout"],
-        "stuck_on_black": _is_black(mean["light"], mean["true_light"]),
+        "stuck_on_black": is_black(mean["light"], mean["true_light"]),
     }
 
 
-def _is_black(light: float, true_light: float) -> bool:
-    return light < 0.02 * true_light
-
-
-def beats_last_frame(results: Mapping[str, Any]) -> bool:
-    """False for a model that is stuck in any way: on black, the mean frame or grey balls."""
-    ours, copied = (r["one_step"]["mse"] for r in (results, results["baselines"]["last_frame"]))
-    return ours["mean"] is not None and ours["mean"] < copied["mean"]
-
-
-def evaluate(predictor: Predictor, settings: Settings) -> dict[str, Any]:
-    """Scores a model, the baselines and, for simulated videos, the floor and the oracle."""
-    scoring = settings.eval
-    videos = load_split(settings, scoring.split, scoring.videos)
-    predictor.require_fitting((len(videos), scoring.context, *videos.frame_shape))
-    balls, yardsticks = _balls_in(videos, settings), _baselines(settings)
-    forecasts = {"model": _forecast_of(predictor, settings), **yardsticks}
-    parts: dict[str, dict[str, list[Scores]]] = collections.defaultdict(
-        lambda: collections.defaultdict(list)
-    )
-    light = []
-    groups = _groups(videos, settings, balls)
-    for group in tqdm(groups, "scoring", -(-len(videos) // _GROUP), leave=False, disable=None):
-        for name, protocol, frames, predicted in _all_predictions(forecasts, group, settings):
-            parts[name][protocol].append(_scores(predicted, group, frames, protocol))
+def evaluate(
+    model: Forecaster,
+    source: Source,
+    scoring: EvalSettings,
+    seed: int = 0,
+    metrics: Mapping[str, Metric] | None = None,
+) -> dict[str, Any]:
+    """Scores a model, the baselines, and the references that the source offers."""
+    videos = source.split(scoring.split, scoring.videos)
+    scorer = Scorer(source.measures(videos), named_metrics(scoring.metrics) | dict(metrics or {}))
+    simple, references = baselines(source), source.references(scoring.context)
+    taken = [name for name in references if name in (*simple, *_RESERVED)]
+    require(not taken, f"a reference cannot be named {', '.join(taken)}")
+    forecasts = {"model": _seeded(model, seed), **simple}
+    parts: dict[str, dict[str, list[Scores]]] = collections.defaultdict(dict)
+    light, groups = np.zeros(2), list(videos.groups(_GROUP))
+    for first, group in bar(groups, desc="scoring", leave=False):
+        truth = group.read()
+        shown, facts = source.shown(truth, first), scorer.measures.facts(truth, group.states)
+        found = _all_predictions(forecasts, references, shown, scoring)
+        if group.states:  # True frames against true states: what measuring itself costs.
+            frames = list(range(scoring.context, scoring.clip_frames))
+            found = itertools.chain(found, [("floor", "rollout", frames, truth[:, frames])])
+        for name, protocol, frames, predicted in found:
+            scores = scorer.score(predicted, truth[:, frames], _at(facts, frames))
+            parts[name].setdefault(protocol, []).append(scores)
             if (name, protocol) == ("model", "one_step"):
-                light.append([np.square(predicted).sum(), np.square(group.truth[:, frames]).sum()])
-    radius = balls.radius if balls else 0
+                light += [np.square(predicted).sum(), np.square(truth[:, frames]).sum()]
     summaries = {
-        name: {p: summarise(joined(s), radius if p == "rollout" else 0) for p, s in found.items()}
-        for name, found in parts.items()
+        name: {p: scorer.summarise(joined(scores), p == "rollout") for p, scores in part.items()}
+        for name, part in parts.items()
     }
-    results = summaries.pop("model") | {"baselines": {n: summaries.pop(n) for n in yardsticks}}
-    results |= summaries
+    results = summaries.pop("model") | {"baselines": {name: summaries.pop(name) for name in simple}}
+    extras: dict[str, Any] = summaries | {"references": list(summaries)}
     if scoring.long_videos and scoring.long_steps:
-        chosen = videos.head(scoring.long_videos)
-        context = shown_context(chosen, settings)
-        count = balls.count if balls else None
-        results["long_run"] = long_run(predictor, context, chosen, settings, count)
-    return results | {
-        "stuck_on_black": _is_black(*np.sum(light, axis=0).tolist()),
-        "protocol": _description(videos, settings, balls),
-    }
+        extras["long_run"] = long_run(model, source, videos, scorer, scoring, seed)
+    extras["stuck_on_black"] = is_black(*light.tolist())
+    extras["protocol"] = _description(source, videos, scoring) | scorer.measures.description
+    return results | extras
 
 
-def shown_context(videos: Videos, settings: Settings) -> np.ndarray:
-    """The frames from which a free run starts."""
-    groups = _groups(videos, settings, None)
-    return np.concatenate([group.shown[:, : settings.eval.context].copy() for group in groups])
+def _seeded(model: Forecaster, seed: int) -> Forecast:
+    return lambda context, horizon: model.predict(context, horizon, seed)
 
 
-def _forecast_of(predictor: Predictor, settings: Settings) -> Forecast:
-    return lambda context, horizon: predictor.predict(context, horizon, settings.seed)
-
-
-def _baselines(settings: Settings) -> dict[str, Forecast]:
-    train = load_split(settings, "train", _MEAN_FRAME_VIDEOS)
-    starts = (video.span(0, min(video.length, 1000)) for video in train.items)
-    mean_frame = np.mean([train.to_unit(start.raw()).mean(0) for start in starts], axis=0)
-
-    def repeating(choose: Callable[[np.ndarray], np.ndarray]) -> Forecast:
-        return lambda context, horizon: np.repeat(choose(context[:, -1:]), horizon, axis=1)
-
-    return {
-        "blank": repeating(np.zeros_like),
-        "mean_frame": repeating(lambda last: np.broadcast_to(mean_frame, last.shape)),
-        "last_frame": repeating(lambda last: last),
-    }
-
-
-def _balls_in(videos: Videos, settings: Settings) -> Balls | None:
-    data = settings.data
-    if not data.path:
-        return Balls(data.balls, data.radius * data.size / BOX)
-    sample = videos.read(0, _GROUP)
-    return Balls.seen_in(sample) if shows_balls(sample) else None
-
-
-def _groups(videos: Videos, settings: Settings, balls: Balls | None) -> Iterator[_Group]:
-    for first in range(0, len(videos), _GROUP):
-        truth, positions, events = videos.read(first, _GROUP), None, None
-        shown = add_noise(
-            truth, settings.data.noise, np.random.default_rng([settings.data.seed, first])
-        )
-        if balls:
-            if videos.positions is None:
-                positions = detect(truth).centres
-            else:
-                positions = videos.positions[first : first + _GROUP] * truth.shape[2] / BOX
-            events = physics.event_kinds(positions, balls.radius)
-        yield _Group(truth, shown, positions, events)
-
-
-def _predictions(
-    forecast: Forecast, group: _Group, scoring: EvalSettings
-) -> Iterator[tuple[str, list[int], np.ndarray]]:
-    """Yields each protocol's name, the numbers of the frames it predicts, and those frames."""
-    targets = one_step_targets(group.truth.shape[1], scoring)
-    windows = (group.shown[:, target - scoring.context : target] for target in targets)
-    yield "one_step", targets, np.concatenate([forecast(window, 1) for window in windows], axis=1)
-    future = forecast(group.shown[:, : scoring.context], scoring.horizon)
-    yield "rollout", list(range(scoring.context, scoring.clip_frames)), future
+def _at(facts: Scores, frames: list[int]) -> Scores:
+    return {name: values[:, frames] for name, values in facts.items()}
 
 
 def _all_predictions(
-    forecasts: dict[str, Forecast], group: _Group, settings: Settings
+    forecasts: Mapping[str, Forecast],
+    references: Mapping[str, Forecast],
+    shown: np.ndarray,
+    scoring: EvalSettings,
 ) -> Iterator[tuple[str, str, list[int], np.ndarray]]:
-    scoring = settings.eval
     for name, forecast in forecasts.items():
-        for protocol, frames, predicted in _predictions(forecast, group, scoring):
-            yield name, protocol, frames, predicted
-    if not settings.data.path:
-        frames = list(range(scoring.context, scoring.clip_frames))
-        yield "floor", "rollout", frames, group.truth[:, frames]
-        if scoring.context >= oracle.MIN_CONTEXT:
-            context = group.shown[:, : scoring.context]
-            future = oracle.oracle_future(context, scoring.horizon, settings.data.world)
-            yield "oracle", "rollout", frames, future
+        yield from ((name, *found) for found in predictions(forecast, shown, scoring))
+    frames = list(range(scoring.context, scoring.clip_frames))
+    for name, forecast in references.items():
+        future = FunctionForecaster(forecast).predict(shown[:, : scoring.context], scoring.horizon)
+        yield name, "rollout", frames, future
 
 
-def _scores(predicted: np.ndarray, group: _Group, frames: list[int], protocol: str) -> Scores:
-    if group.positions is None or group.events is None:
-        return score_frames(predicted, group.truth[:, frames], balls=False)
-    scores = score_frames(predicted, group.truth[:, frames], True, group.positions[:, frames])
-    events = group.events[:, frames]
-    # In a free run an error outlives its cause, so a frame takes the hardest event so far.
-    return scores | {"event": np.maximum.accumulate(events, 1) if protocol == "rollout" else events}
-
-
-def _description(videos: Videos, settings: Settings, balls: Balls | None) -> dict[str, Any]:
-    scoring, data = settings.eval, settings.data
-    whole = len(load_split(settings, scoring.split)) if data.path else data.videos_in(scoring.split)
+def _description(source: Source, videos: Videos, scoring: EvalSettings) -> dict[str, Any]:
+    whole = source.count(scoring.split)
     return {
         "split": scoring.split,
         "videos": len(videos),
@@ -211,5 +137,4 @@ def _description(videos: Videos, settings: Settings, balls: Balls | None) -> dic
         "window_stride": scoring.window_stride,
         "one_step_targets": one_step_targets(int(videos.lengths[0]), scoring),
         "full": len(videos) == whole and scoring.window_stride == 1,
-        "balls": balls and dataclasses.asdict(balls),
     }

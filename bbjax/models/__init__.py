@@ -1,1 +1,60 @@
-"""Video predictors, and the parts they are made of."""
+"""The models, each found by its name in a config."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from bbjax import plugins
+from bbjax.errors import UserError, require
+from bbjax.models.base import Lesson, Model, Variables
+
+BUILT_IN = {
+    "stacked": "bbjax.models.stacked:Stacked",
+    "encoder_decoder": "bbjax.models.encoder_decoder:EncoderDecoder",
+    "steady": "bbjax.models.steady:Steady",
+    "rtrbm": "bbjax.models.rtrbm:RTRBM",
+    "dtsbn": "bbjax.models.dtsbn:DTSBN",
+    "pgn": "bbjax.models.pgn:PGN",
+}
+
+
+def model_class(name: str) -> type[Model]:
+    """A built-in model, or `module:Class` from the Python path or the current folder."""
+    path = BUILT_IN.get(name, name)
+    require(":" in path, f"unknown model {name!r}; use {', '.join(BUILT_IN)} or module:Class")
+    found = plugins.find("model", path)
+    if not (isinstance(found, type) and issubclass(found, Model)):
+        raise UserError(f"{name!r} is not a subclass of bbjax.Model")
+    return found
+
+
+def default_options(name: str) -> dict[str, Any]:
+    """The `model.*` config keys of a model, with their defaults."""
+    fields = dataclasses.fields(model_class(name))
+    return {f.name: f.default for f in fields if f.name not in ("frame_shape", "parent", "name")}
+
+
+def build_model(options: Mapping[str, Any], frame_shape: tuple[int, ...]) -> Model:
+    """Builds the model that a config's `model` section describes."""
+    arguments = {key: value for key, value in options.items() if key != "name"}
+    return model_class(options["name"])(frame_shape=frame_shape, **arguments)
+
+
+def init_variables(model: Model, key: jax.Array, context: int, horizon: int) -> Variables:
+    """Fresh variables for a model that trains on clips of `context + horizon` frames."""
+    steps = context + horizon - 1
+    lesson = Lesson(jnp.zeros(steps, bool), jnp.ones(steps), jnp.int32(0), key, context)
+    clips = jnp.zeros((1, steps + 1, *model.frame_shape))
+    return dict(model.init(training_keys(key), clips, lesson, method="loss"))
+
+
+def training_keys(key: jax.Array) -> dict[str, jax.Array]:
+    """Flax's random streams in a loss. A stream of any other name falls back on `params`."""
+    return {"params": key, "dropout": jax.random.fold_in(key, 1)}
+
+
+def count_parameters(variables: Variables) -> int:
+    return sum(int(leaf.size) for leaf in jax.tree.leaves(variables["params"]))

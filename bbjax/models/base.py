@@ -8,6 +8,7 @@ import jax
 
 Carry = Any
 Variables = dict[str, Any]
+Loss = jax.Array | tuple[jax.Array, dict[str, jax.Array]]
 
 
 @flax.struct.dataclass
@@ -43,8 +44,8 @@ class Model(nn.Module):
 
     frame_shape: tuple[int, ...]
 
-    def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
-        """The scalar to minimise."""
+    def loss(self, clips: jax.Array, lesson: Lesson) -> Loss:
+        """The scalar to minimise; or that, and a dict of further scalars to log."""
         raise NotImplementedError
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
@@ -78,8 +79,3 @@ class Model(nn.Module):
         Each device then takes the gradient of its own clips, and they meet once in a step.
         """
         return False
-
-    @property
-    def cpu_pass_clips(self) -> int:
-        """If it `averages_clips`, how many a CPU should take at once; 0 if it is no matter."""
-        return 0

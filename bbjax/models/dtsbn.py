@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson
 from bbjax.models.binary import BinaryModel, log_probability, sample, with_gradient_of
-from bbjax.models.rollout import rollout
+from bbjax.nn.rollout import rollout
 
 _STATISTICS_DECAY = 0.8
 _BASELINE_UNITS = 100

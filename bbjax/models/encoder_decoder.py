@@ -1,15 +1,17 @@
 """The paper's sequence-to-sequence models, with one decoder or two."""
 
 import functools
+from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson
-from bbjax.models.cells import Stack, read_frames
 from bbjax.models.recurrent import Recurrent
-from bbjax.models.rollout import rollout, weighted_mse
+from bbjax.nn.cells import Stack
+from bbjax.nn.rollout import read_frames, rollout
 
 
 class EncoderDecoder(Recurrent):
@@ -30,9 +32,10 @@ class EncoderDecoder(Recurrent):
         if self.bottleneck:
             layers = ((*self.channels[::-1], 1), (*self.kernels[::-1], 1))
         self.decoder = self.predicting_stack(*layers)
-        self.encoder = Stack(
-            self.channels if self.bottleneck else self.decoder.widths, self.kernels
-        )
+        if self.bottleneck:
+            self.encoder = Stack(self.channels, self.kernels)
+        else:
+            self.encoder = Stack(self.decoder.widths, self.kernels, False, self.decoder.open_gates)
         if self.reconstruct:
             self.reconstructor = self.predicting_stack(*layers)
 
@@ -40,7 +43,7 @@ class EncoderDecoder(Recurrent):
         x, last = self.to_inputs(clips), lesson.context - 1
         context, future = x[:, : last + 1], x[:, last + 1 :]
         carry, own_input = self._encode(context, lesson.remat), lesson.own_input[last:]
-        decoder_loss = functools.partial(_decoder_loss, carry=carry, remat=lesson.remat)
+        decoder_loss = functools.partial(self._decoder_loss, carry=carry, remat=lesson.remat)
         loss = decoder_loss(self.decoder, future, own_input, lesson.weight[last:])
         if self.reconstruct:
             # The second decoder follows the first one's regime, whose last choice carries on.
@@ -59,21 +62,26 @@ class EncoderDecoder(Recurrent):
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
         return self.layer_states(self.encoder, context)
 
+    @nn.nowrap
+    def tied(self, params: Any) -> Any:
+        require(not self.bottleneck, "train.symmetric does not go with model.bottleneck")
+        return super().tied(params)
+
     def _encode(self, context: jax.Array, remat: bool = False) -> Carry:
         state, last_frame = read_frames(self.encoder, context, remat), context[:, -1]
         if self.bottleneck:
             state = (state[-1], *self.decoder.zero_state(last_frame)[1:])
         return state, last_frame
 
-
-def _decoder_loss(
-    decoder: Stack,
-    targets: jax.Array,
-    own_input: jax.Array,
-    weight: jax.Array,
-    carry: Carry,
-    remat: bool,
-) -> jax.Array:
-    inputs = jnp.concatenate([carry[1][:, None], targets[:, :-1]], axis=1)
-    _, predicted = rollout(decoder, carry, targets.shape[1], inputs, own_input, remat=remat)
-    return weighted_mse(predicted, targets, weight)
+    def _decoder_loss(
+        self,
+        decoder: Stack,
+        targets: jax.Array,
+        own_input: jax.Array,
+        weight: jax.Array,
+        carry: Carry,
+        remat: bool,
+    ) -> jax.Array:
+        inputs = jnp.concatenate([carry[1][:, None], targets[:, :-1]], axis=1)
+        _, predicted = rollout(decoder, carry, targets.shape[1], inputs, own_input, remat=remat)
+        return self.error(predicted, targets, weight)

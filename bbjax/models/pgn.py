@@ -8,10 +8,11 @@ import jax.numpy as jnp
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
-from bbjax.models.cells import CellState, lstm_update, read_frames
-from bbjax.models.convolution import Conv
-from bbjax.models.products import Dense
-from bbjax.models.rollout import rollout, weighted_mse
+from bbjax.nn import losses
+from bbjax.nn.cells import CellState, lstm_update
+from bbjax.nn.convolution import Conv
+from bbjax.nn.products import Dense
+from bbjax.nn.rollout import read_frames, rollout
 
 
 def _grow(x: jax.Array) -> jax.Array:
@@ -75,13 +76,16 @@ class PGN(Model):
         features: The convolutions' channels.
         units: The LSTM's width. Where that is not the size of the encoder's output (1568 for
             30 x 30), a dense layer maps it to that size.
+        loss_power: Each frame's squared error is raised to this.
     """
 
     features: int = 32
     units: int = 1568
+    loss_power: float = 1.0
 
     def __post_init__(self) -> None:
         require(min(self.features, self.units) >= 1, "model.features and .units must be positive")
+        require(self.loss_power > 0, "model.loss_power must be positive")
         super().__post_init__()
 
     def setup(self) -> None:
@@ -94,7 +98,8 @@ class PGN(Model):
             self.cell, carry, inputs.shape[1], inputs, lesson.own_input, remat=lesson.remat
         )
         last = lesson.context - 1
-        return weighted_mse(predicted[:, last:], clips[:, last + 1 :], lesson.weight[last:])
+        by_frame = losses.squared_error(predicted[:, last:] - clips[:, last + 1 :])
+        return losses.weighted_mean(losses.rooted(by_frame, self.loss_power), lesson.weight[last:])
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
         return read_frames(self.cell, context[:, :-1]), context[:, -1]

@@ -1,14 +1,20 @@
 """What the paper's models share: their settings, and how frames become a cell's inputs."""
 
 import math
+from typing import Any
 
+import flax.linen as nn
 import jax
 
 from bbjax.errors import require
 from bbjax.machine import cores
 from bbjax.models.base import Model
-from bbjax.models.cells import Stack, read_frames, suits_spectral
-from bbjax.models.patches import fold, unfold
+from bbjax.nn import losses
+from bbjax.nn.cells import Stack
+from bbjax.nn.cpu.spectral import suits_spectral
+from bbjax.nn.patches import fold, unfold
+from bbjax.nn.rollout import read_frames
+from bbjax.nn.tying import tied_stack
 
 _CACHED_PIXELS = 60 * 60  # A layer's arrays for more than these fall out of a core's cache.
 
@@ -23,12 +29,22 @@ class Recurrent(Model):
         kernels: Each layer's odd kernel size; empty for dense cells.
         readout: Predict by Shi's linear read-out of all layers' `h`. The paper has none.
         patch: Fold squares of this side into channels. The paper does not.
+        open_gates: Start with the gates open in the layer that is the frame. The authors' start
+            has them half shut, and often ends on a grey plateau.
+        absolute: The share of the loss that is an absolute error; the rest is squared.
+        transport: The weight of a further error, which keeps an uncertain object whole.
+        loss_power: Each frame's loss is raised to this. Below 1, frames that no one could
+            predict stop drowning out the rest.
     """
 
     channels: tuple[int, ...] = (10, 10, 10, 1)
     kernels: tuple[int, ...] = (7, 5, 3, 3)
     readout: bool = False
     patch: int = 1
+    open_gates: bool = True
+    absolute: float = 0.0
+    transport: float = 0.0
+    loss_power: float = 1.0
 
     def __post_init__(self) -> None:
         require(
@@ -43,11 +59,20 @@ class Recurrent(Model):
             all(kernel > 0 and kernel % 2 for kernel in self.kernels),
             f"model.kernels must be odd and positive, not {self.kernels}",
         )
+        require(0 <= self.absolute <= 1, "model.absolute must be from 0 to 1")
+        require(self.transport >= 0, "model.transport must not be negative")
+        require(self.loss_power > 0, "model.loss_power must be positive")
         super().__post_init__()
 
     @property
     def averages_clips(self) -> bool:
         return True
+
+    @property
+    def advice(self) -> str:
+        """What to try if a run sticks."""
+        tips = ["model.open_gates=True"] * (not self.open_gates) + ["model.readout=True"]
+        return "" if self.readout else f" An LSTM may need {' or '.join(tips)}."
 
     @property
     def cpu_pass_clips(self) -> int:
@@ -67,7 +92,27 @@ class Recurrent(Model):
             )
             if kernels:
                 widths = (*widths[:-1], self.frame_shape[-1] * self.patch**2)
-        return Stack(widths, kernels, self.readout)
+        return Stack(widths, kernels, self.readout, self.open_gates and not self.readout)
+
+    def error(self, predicted: jax.Array, truth: jax.Array, weight: jax.Array) -> jax.Array:
+        """The loss of a stack's outputs `[N, T, ...]`. By default it is the paper's."""
+        difference = predicted - truth
+        by_frame = (1 - self.absolute) * losses.squared_error(difference)
+        if self.absolute:
+            by_frame += self.absolute * losses.absolute_error(difference)
+        if self.transport:
+            frames = 2 * (self.to_videos(predicted) - self.to_videos(truth))
+            by_frame += self.transport * losses.transport_error(frames)
+        return losses.weighted_mean(losses.rooted(by_frame, self.loss_power), weight)
+
+    @nn.nowrap
+    def tied(self, params: Any) -> Any:
+        """The nearest weights that treat every direction alike, for `train.symmetric`."""
+        require(
+            self.kernels and self.patch == 1 and not self.readout,
+            "train.symmetric needs model.kernels, and neither model.patch nor model.readout",
+        )
+        return {name: tied_stack(stack) for name, stack in params.items()}
 
     def layer_states(self, stack: Stack, context: jax.Array) -> dict[str, jax.Array]:
         """Each convolutional layer's `h`, once a stack has read the context."""

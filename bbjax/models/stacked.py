@@ -3,9 +3,8 @@
 import jax
 
 from bbjax.models.base import Carry, Lesson
-from bbjax.models.cells import read_frames
 from bbjax.models.recurrent import Recurrent
-from bbjax.models.rollout import rollout, weighted_mse
+from bbjax.nn.rollout import read_frames, rollout
 
 
 class Stacked(Recurrent):
@@ -20,7 +19,7 @@ class Stacked(Recurrent):
         _, predicted = rollout(
             self.stack, carry, x.shape[1] - 1, x[:, :-1], lesson.own_input, remat=lesson.remat
         )
-        return weighted_mse(predicted, x[:, 1:], lesson.weight)
+        return self.error(predicted, x[:, 1:], lesson.weight)
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
         x = self.to_inputs(context)

@@ -12,10 +12,10 @@ from jax.scipy.special import entr
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
-from bbjax.models.patches import fold, unfold
-from bbjax.models.rollout import Cell, rollout
-from bbjax.models.symmetry import colours, folded
-from bbjax.models.unet import UNet
+from bbjax.nn.patches import fold, unfold
+from bbjax.nn.rollout import Cell, rollout
+from bbjax.nn.symmetry import colours, folded
+from bbjax.nn.unet import UNet
 
 _FRAME = (-3, -2, -1)
 _MOTION_MEMORY = 20  # Frames; long enough to average over single bounces.

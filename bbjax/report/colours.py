@@ -1,9 +1,18 @@
-"""Colours that colour-blind readers can tell apart, with one kept for each model."""
+"""Colours that colour-blind readers can tell apart, with one kept for each model.
+
+A model's line is always solid and coloured. A yardstick's is always broken, and grey or black.
+"""
 
 import itertools
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-Style = tuple[str, str]
+
+class Style(NamedTuple):
+    colour: str
+    line: str | tuple[int, tuple[int, ...]] = "-"
+    marker: str = ""
+
 
 # Okabe and Ito's palette, then three of Paul Tol's.
 _OF_MODEL = {
@@ -18,26 +27,33 @@ _OF_MODEL = {
     "rtrbm": "#882255",
     "dtsbn": "#44AA99",
 }
-_LINES = ("-", "--", ":", "-.")
+_MARKERS = ("", "o", "s", "^", "x")
+BASELINES = {
+    "last_frame": Style("0.45", "--"),
+    "mean_frame": Style("0.45", ":"),
+    "blank": Style("0.7", "-."),
+}
+REFERENCES = (Style("k", (0, (6, 1))), Style("k", ":"), Style("k", "-."))
+TRUTH = Style("k", ":")
 
 
 def in_order(labels: Iterable[str]) -> dict[str, Style]:
     """For curves that are all of one model."""
-    looks = itertools.cycle((colour, line) for line in _LINES for colour in _OF_MODEL.values())
-    return dict(zip(labels, looks, strict=False))
+    looks = (Style(colour, marker=marker) for marker in _MARKERS for colour in _OF_MODEL.values())
+    return dict(zip(labels, itertools.cycle(looks), strict=False))
 
 
 def by_model(configs: Mapping[str, str]) -> dict[str, Style]:
     """Each label's style, given its config's name.
 
-    A bundled model's first run is a solid line of its colour. Any other run is dashed, in a colour
-    that the figure does not use yet.
+    A bundled model's first run has its colour. Any other run has markers, in a colour that the
+    figure does not use yet.
     """
     styles: dict[str, Style] = {}
     for label, config in configs.items():
         colour = _OF_MODEL.get(config.partition(":")[0].removesuffix("_unrolled"))
-        if colour and (colour, "-") not in styles.values():
-            styles[label] = colour, "-"
-    colours = sorted(_OF_MODEL.values(), key=lambda colour: (colour, "-") in styles.values())
-    spare = itertools.cycle((colour, line) for line in _LINES[1:] for colour in colours)
+        if colour and Style(colour) not in styles.values():
+            styles[label] = Style(colour)
+    colours = sorted(_OF_MODEL.values(), key=lambda colour: Style(colour) in styles.values())
+    spare = itertools.cycle(Style(c, marker=marker) for marker in _MARKERS[1:] for c in colours)
     return {label: styles.get(label) or next(spare) for label in configs}

@@ -1,5 +1,6 @@
 """Curves: the loss, the error by step, and a long free run."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,17 +13,19 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL.Image import Image
 
+from bbjax.report import colours, tables
 from bbjax.report.colours import Style
 from bbjax.report.exports import DPI
-from bbjax.report.tables import LIVELINESS, Results, with_yardsticks
+from bbjax.report.tables import Runs
+from bbjax.runs.folder import LOGGED
+from bbjax.worlds.presentation import Presentation
 
-_YARDSTICK_STYLES = (("0.45", "--"), ("0.45", ":"), ("0.7", "-."), ("k", "-"), ("k", ":"))
 _PANELS_IN_A_ROW = 3
 
 
 def panels(titles: Sequence[str], x_label: str) -> tuple[Figure, list[Axes]]:
     rows, columns = -(-len(titles) // _PANELS_IN_A_ROW), min(len(titles), _PANELS_IN_A_ROW)
-    figure = Figure(figsize=(3.8 * max(2, columns), 2.9 * rows + 0.6), layout="constrained")
+    figure = Figure(figsize=(3.8 * max(2, columns), 2.9 * rows + 0.9), layout="constrained")
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
     for panel, title in zip(axes, titles, strict=True):
         panel.set_title(title, fontsize=10, parse_math=False)
@@ -33,8 +36,9 @@ def panels(titles: Sequence[str], x_label: str) -> tuple[Figure, list[Axes]]:
 
 
 def curve(panel: Axes, x: Any, y: Any, error: Any, label: str, style: Style) -> None:
-    y, colour = np.array(y, float), style[0]
-    panel.plot(x, y, color=colour, ls=style[1], label=label, marker="." if len(y) < 3 else "")
+    y, (colour, line, marker) = np.array(y, float), style
+    marks: Any = {"marker": marker or "." * (len(y) < 3), "markevery": max(1, len(y) // 6), "ms": 4}
+    panel.plot(x, y, color=colour, ls=line, label=label, **marks)
     if error is not None:
         error = np.array(error, float)
         panel.fill_between(x, y - error, y + error, color=colour, alpha=0.2, linewidth=0)
@@ -62,7 +66,7 @@ def label_lines(
 
 def with_legend(figure: Figure) -> Figure:
     lines = (line for panel in figure.axes for line in panel.lines)
-    label_lines(figure.legend, lines, loc="outside lower center", ncols=3)
+    label_lines(figure.legend, lines, loc="outside lower center", ncols=2)
     return figure
 
 
@@ -74,58 +78,66 @@ def as_figure(image: Image) -> Figure:
 
 
 def training_curves(
-    logs: Mapping[str, list[dict[str, Any]]], styles: Mapping[str, Style]
+    logs: Mapping[str, list[dict[str, Any]]], styles: Mapping[str, Style], shown: Presentation
 ) -> Figure:
     titles = {
         "loss": "training loss (each model's own)",
-        "one_step_mse": "validation 1-step MSE (paper's unit)",
-        "rollout_mse": "validation rollout MSE (paper's unit)",
+        "one_step_mse": f"validation 1-step MSE ({shown.mse_unit})",
+        "rollout_mse": f"validation rollout MSE ({shown.mse_unit})",
     }
+    logged = (key for rows in logs.values() for row in rows[:1] for key in row)
+    titles |= {key: f"{key} (in training)" for key in logged if key not in LOGGED}
     figure, axes = panels(list(titles.values()), "training step")
     for panel, key in zip(axes, titles, strict=True):
+        scale = tables.mse_scale(shown) if key in ("one_step_mse", "rollout_mse") else 1
         for label, style in styles.items():
-            rows = [row for row in logs[label] if row.get(key) is not None]
-            if rows:
-                curve(panel, [r["step"] for r in rows], [r[key] for r in rows], None, label, style)
+            points = [(r["step"], scale * r[key]) for r in logs[label] if r.get(key) is not None]
+            if points:
+                steps, values = zip(*points, strict=True)
+                curve(panel, steps, values, None, label, style)
         if 0 < 5 * panel.dataLim.ymin < panel.dataLim.ymax:
             panel.set_yscale("log")
             _plain_log_ticks(panel.yaxis)
     return with_legend(figure)
 
 
-def error_by_step(runs: Mapping[str, Results], styles: Mapping[str, Style]) -> Figure:
-    titles = {"mse": "MSE (paper's unit)"}
-    if next(iter(runs.values()))["protocol"]["balls"]:
-        titles["centroid_distance"] = "centroid distance (pixels)"
-        titles["position_error"] = "position error (pixels)"
-    else:
-        titles |= {"psnr": "PSNR (dB)", "ssim": "SSIM"}
+def error_by_step(runs: Runs, styles: Mapping[str, Style]) -> Figure:
+    shown, references = tables.presentation_of(runs), itertools.cycle(colours.REFERENCES)
+    titles = {shown.mse: f"MSE ({shown.mse_unit})", **shown.curves}
     titles = {k: v for k, v in titles.items() if any(k in r["rollout"] for r in runs.values())}
     figure, axes = panels(list(titles.values()), "steps ahead")
-    looks = [*styles.values(), *_YARDSTICK_STYLES]
-    for panel, metric in zip(axes, titles, strict=True):
-        for (label, found), style in zip(with_yardsticks(runs), looks, strict=False):
-            if summary := found["rollout"].get(metric):
+    rows = sorted(tables.with_yardsticks(runs), key=lambda row: row.kind == "blank")
+    for label, scores, kind in rows:
+        style = styles[label] if kind == "run" else colours.BASELINES.get(kind) or next(references)
+        for panel, metric in zip(axes, titles, strict=True):
+            if kind == "blank":  # It comes last: on bright videos it would flatten all the others.
+                _fix_range(panel, metric in shown.logarithmic)
+            if summary := scores["rollout"].get(metric):
                 by_step(panel, summary, label, style)
-        if metric in ("centroid_distance", "position_error"):
-            panel.set_yscale("symlog", linthresh=1)
-            panel.set_ylim(bottom=0)
     return with_legend(figure)
 
 
-def long_run_curves(runs: Mapping[str, Results], styles: Mapping[str, Style]) -> Figure:
+def _fix_range(panel: Axes, logarithmic: bool) -> None:
+    if logarithmic:
+        panel.set_yscale("symlog", linthresh=1)
+    bottom, top = panel.get_ylim()
+    panel.set_ylim(0 if logarithmic else bottom, top)
+
+
+def long_run_curves(runs: Runs, styles: Mapping[str, Style]) -> Figure:
     found = {label: results["long_run"] for label, results in runs.items() if "long_run" in results}
     longest = max(found.values(), key=lambda long: long["steps"][-1])
     series = [(label, long["steps"], long["model"], styles[label]) for label, long in found.items()]
-    series.append(("true videos", longest["steps"], longest["truth"], ("k", ":")))
-    measures = [name for name in LIVELINESS if name in longest["model"]]
-    figure, axes = panels([LIVELINESS[name] for name in measures], "steps ahead")
-    for panel, name in zip(axes, measures, strict=True):
+    series.append(("true videos", longest["steps"], longest["truth"], colours.TRUTH))
+    measures = tables.long_run_measures(tables.presentation_of(runs))
+    measures = {name: how for name, how in measures.items() if name in longest["model"]}
+    figure, axes = panels([title for title, _ in measures.values()], "steps ahead")
+    for panel, (name, (_, scale)) in zip(axes, measures.items(), strict=True):
         for label, steps, curves, style in series:
             if name in curves:
-                curve(
-                    panel, steps, curves[name]["mean"], curves[name]["standard_error"], label, style
-                )
+                both = [curves[name]["mean"], curves[name]["standard_error"]]
+                mean, error = scale * np.array(both, float)
+                curve(panel, steps, mean, error, label, style)
         panel.set_xscale("log")
         if longest["steps"][-1] <= 2000:
             _plain_log_ticks(panel.xaxis)

@@ -1,6 +1,6 @@
 """One self-contained page for one run or several."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,12 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bbjax.errors import require
-from bbjax.evaluation.protocol import beats_last_frame
+from bbjax.evaluation.baselines import beats_last_frame
 from bbjax.evaluation.samples import Samples, load_samples
 from bbjax.files import read_json, write_text
-from bbjax.report import colours, exports, figures, pictures, states, tables
-from bbjax.report.tables import Results, Table
-from bbjax.runs import Run
+from bbjax.report import colours, exports, figures, layers, pictures, tables
+from bbjax.runs.folder import Run
+from bbjax.tables import Table
+from bbjax.worlds.presentation import Presentation, Results
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bbjax.report", "."),
@@ -22,14 +23,17 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _BANDS = "Bands show the standard error over videos."
+_OFF_THE_AXIS = "The blank frame does not set the axes, and may lie outside them."
+_STORAGE_KEYS = ("source", "cache_dir", "train_videos")
 
 
 class Picture(NamedTuple):
-    """A figure, or the bytes of a GIF, under a title that may be empty."""
+    """A figure, or the bytes of a GIF. A page shows one of curves `by_panel`, so that it wraps."""
 
     title: str
     content: Figure | bytes
     note: str = ""
+    by_panel: bool = False
 
 
 Parts = dict[str, Table | Picture]  # By the names of their files.
@@ -65,9 +69,10 @@ def write_page(
     samples = {label: load_samples(runs[label].samples) for label in featured}
     logs = {label: runs[label].rows() for label in featured}
     parts = lead | _curves({label: results[label] for label in featured}, logs)
-    parts |= _videos(samples) | _hidden_states(runs)
+    shown = tables.presentation_of(results)
+    parts |= _videos(samples) | _hidden_states(runs, shown)
+    parts |= shown.tables([row[:2] for row in tables.with_yardsticks(results)])
     parts |= {
-        "physics": tables.physics_table(results),
         "long_run_end": tables.long_run_table(results),
         "pixels": tables.pixel_table(results),
         "runs": tables.runs_table(results),
@@ -81,7 +86,8 @@ def write_page(
         behind=[label for label, found in results.items() if not beats_last_frame(found)],
         warnings=warnings,
         scopes=scopes,
-        comparable=len({_test_of(found) for found in results.values()}) == 1,
+        credit=shown.credit,
+        comparable=_on_one_test(results.values()),
         headline=_saved(folder, "scores", tables.headline_table(results)),
         viewer=[_reel(label, found) for label, found in samples.items()],
         parts=[
@@ -94,16 +100,27 @@ def write_page(
     return folder / "index.html"
 
 
+def summary_html(results: Results, samples: Samples) -> str:
+    """One run's scores and its animation, for a notebook."""
+    return _TEMPLATES.get_template("summary.html").render(
+        table=tables.headline_table({results["name"]: results}),
+        scope=tables.scope(results),
+        animation=exports.data_address("gif", pictures.animation(samples)),
+    )
+
+
 def _curves(results: Mapping[str, Results], logs: Mapping[str, Any]) -> Parts:
     styles = colours.by_model({label: found["name"] for label, found in results.items()})
+    figure = figures.error_by_step(results, styles)
     parts: Parts = {
-        "error_by_step": Picture("Error by step", figures.error_by_step(results, styles), _BANDS)
+        "error_by_step": Picture("Error by step", figure, f"{_BANDS} {_OFF_THE_AXIS}", True)
     }
     if any("long_run" in found for found in results.values()):
         figure = figures.long_run_curves(results, styles)
-        parts["long_run"] = Picture("A long free run", figure, _BANDS)
+        parts["long_run"] = Picture("A long free run", figure, _BANDS, True)
     if any(logs.values()):
-        parts["training"] = Picture("Training", figures.training_curves(logs, styles))
+        figure = figures.training_curves(logs, styles, tables.presentation_of(results))
+        parts["training"] = Picture("Training", figure, by_panel=True)
     return parts
 
 
@@ -121,18 +138,18 @@ def _videos(samples: Mapping[str, Samples]) -> Parts:
     return parts
 
 
-def _hidden_states(runs: Mapping[str, Run]) -> Parts:
+def _hidden_states(runs: Mapping[str, Run], shown: Presentation) -> Parts:
     parts: Parts = {}
     for number, (label, run) in enumerate(runs.items(), 1):
         if not run.has_current_states():
             continue
-        if "layers" in (found := read_json(run.readouts)):
-            parts[f"readout_{number}"] = states.readout_table(label, found)
+        if "layers" in (found := read_json(run.readouts)) and shown.readout_table:
+            parts[f"readout_{number}"] = shown.readout_table(label, found)
         with np.load(run.states, allow_pickle=False) as archive:
             for index, name in enumerate(archive.files[2:], 1):  # After `times` and `frames`.
                 title = f"Hidden states of {label}" if index == 1 else ""
                 parts[f"states_{number}_{index}"] = Picture(
-                    title, states.layer_figure(name, archive)
+                    title, layers.layer_figure(name, archive)
                 )
     return parts
 
@@ -143,12 +160,11 @@ def _saved(folder: Path, name: str, part: Table | Picture) -> dict[str, Any]:
         exports.save_table(folder, name, part)
         return part._asdict() | {"name": name}
     if isinstance(part.content, Figure):
-        source = exports.save_figure(folder, name, part.content)
+        sources = exports.save_figure(folder, name, part.content, part.by_panel)
     else:
         exports.save(folder / f"{name}.gif", part.content)
-        source = exports.data_address("gif", part.content)
-    wide = isinstance(part.content, Figure)
-    return {"title": part.title, "note": part.note, "source": source, "name": name, "wide": wide}
+        sources = [exports.data_address("gif", part.content)]
+    return part._asdict() | {"sources": sources, "name": name}
 
 
 def _reel(label: str, samples: Samples) -> dict[str, Any]:
@@ -157,7 +173,6 @@ def _reel(label: str, samples: Samples) -> dict[str, Any]:
     return sizes | {
         "label": label,
         "context": samples.context.shape[1],
-        "known": samples.truth.shape[1],
         "sheet": exports.data_address("png", pictures.reel(samples)),
     }
 
@@ -171,6 +186,13 @@ def _by_label(runs: Sequence[Run]) -> dict[str, Run]:
     }
 
 
-def _test_of(results: Any) -> str:
-    keys = ("path", "seed", "balls", "radius", "speed", "size", "noise")
-    return repr([results["protocol"], *(results["config"]["data"][key] for key in keys)])
+def _on_one_test(runs: Collection[Results]) -> bool:
+    """Older results have no fingerprint, and are known by their `data.*` keys."""
+    marked = all("data" in found for found in runs)
+
+    def videos(found: Results) -> object:
+        if marked and found["config"]["data"]["path"]:
+            return found["data"]["fingerprint"]
+        return sorted((k, v) for k, v in found["config"]["data"].items() if k not in _STORAGE_KEYS)
+
+    return len({repr([found["protocol"], videos(found)]) for found in runs}) == 1

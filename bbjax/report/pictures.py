@@ -1,7 +1,7 @@
 """Frames as pictures: strips, and an animation of truth beside prediction."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -12,7 +12,7 @@ _SIDE = 120
 _GAP = 6
 _TEXT_HEIGHT = 22
 _LABEL_WIDTH = 80
-_STRIP_FRAMES = 10
+_STRIP_FRAMES, _STRIP_CONTEXT = 8, 3
 _GIVEN, _PREDICTED = (0, 114, 178), (213, 94, 0)
 _FONT = ImageFont.load_default(14)
 # Greys and the two border colours: one palette for all frames keeps a GIF small and steady.
@@ -30,8 +30,9 @@ def _tile(frame: np.ndarray, border: tuple[int, int, int] | None = None) -> Imag
     return tile
 
 
-def _grid(rows: dict[str, list[Image.Image]], heads: list[str]) -> Image.Image:
-    width, height = (side + _GAP for side in next(iter(rows.values()))[0].size)
+def _grid(rows: Mapping[str, Sequence[Image.Image | None]], heads: list[str]) -> Image.Image:
+    first = next(tile for tiles in rows.values() for tile in tiles if tile)
+    width, height = (side + _GAP for side in first.size)
     margin = max(_LABEL_WIDTH, *(int(_FONT.getlength(label)) + 2 * _GAP for label in rows))
     sheet = Image.new(
         "RGB", (margin + width * len(heads), _TEXT_HEIGHT + height * len(rows)), "white"
@@ -43,14 +44,15 @@ def _grid(rows: dict[str, list[Image.Image]], heads: list[str]) -> Image.Image:
         top = _TEXT_HEIGHT + row * height
         draw.text((2, top + height // 2 - 10), label, "black", _FONT)
         for column, tile in enumerate(tiles):
-            sheet.paste(tile, (margin + column * width, top))
+            if tile:
+                sheet.paste(tile, (margin + column * width, top))
     return sheet
 
 
 def strips(samples: Samples) -> Image.Image:
     """The first video's truth, one-step predictions and free run."""
     videos = {"truth": samples.truth, "one step": samples.one_step, "free run": samples.rollout}
-    return _strips(videos, samples.one_step.shape[1])
+    return _strips(videos, samples)
 
 
 def show_the_same_video(first: Samples, second: Samples) -> bool:
@@ -62,22 +64,26 @@ def rivals(samples: Mapping[str, Samples], kind: str) -> Image.Image:
     """The first video's truth, above each run's `one_step` or `rollout`."""
     first = next(iter(samples.values()))
     videos = {label: getattr(found, kind) for label, found in samples.items()}
-    return _strips({"the truth": first.truth} | videos, first.one_step.shape[1])
+    return _strips({"the truth": first.truth} | videos, first)
 
 
-def _strips(videos: Mapping[str, np.ndarray], horizon: int) -> Image.Image:
+def _strips(videos: Mapping[str, np.ndarray], samples: Samples) -> Image.Image:
+    """The first row, which is the truth, starts with the last frames of the context."""
+    horizon, given = samples.one_step.shape[1], samples.context[0, -_STRIP_CONTEXT:]
     steps = np.unique(np.rint(np.linspace(0, horizon - 1, _STRIP_FRAMES)).astype(int))
-    return _grid(
-        {label: [_tile(video[0, step]) for step in steps] for label, video in videos.items()},
-        [f"step {step + 1}" for step in steps],
-    )
+    rows = {
+        label: [None if row else _tile(frame, _GIVEN) for frame in given]
+        + [_tile(video[0, step]) for step in steps]
+        for row, (label, video) in enumerate(videos.items())
+    }
+    heads = [f"context {at}" for at in range(1 - len(given), 1)]
+    return _grid(rows, heads + [f"step {step + 1}" for step in steps])
 
 
 def reel(samples: Samples) -> bytes:
     """The viewer's PNG: a row for each frame, with every video's truth and then its prediction."""
-    missing = samples.rollout.shape[1] - samples.truth.shape[1]
-    truth = np.pad(samples.truth, [(0, 0), (0, missing), (0, 0), (0, 0), (0, 0)])
-    videos = np.concatenate([np.hstack([samples.context, v]) for v in (truth, samples.rollout)])
+    futures = samples.truth, samples.rollout
+    videos = np.concatenate([np.hstack([samples.context, v]) for v in futures])
     sheet = np.hstack([np.vstack(video) for video in videos])
     buffer = io.BytesIO()
     Image.fromarray(sheet if sheet.shape[-1] == 3 else sheet[..., 0]).save(buffer, "PNG")
@@ -95,7 +101,7 @@ def animation(samples: Samples) -> bytes:
     for time in range(predicted.shape[1]):
         border = _GIVEN if time < given else _PREDICTED
         rows = {
-            "truth": [_tile(v[time], _GIVEN) if time < len(v) else _blank(v) for v in truth],
+            "truth": [_tile(video[time], _GIVEN) for video in truth],
             "prediction": [_tile(video[time], border) for video in predicted],
         }
         head = "context" if time < given else f"step {time - given + 1}"
@@ -105,10 +111,3 @@ def animation(samples: Samples) -> bytes:
     buffer = io.BytesIO()
     sheets[0].save(buffer, "GIF", save_all=True, append_images=sheets[1:], duration=70, loop=0)
     return buffer.getvalue()
-
-
-def _blank(video: np.ndarray) -> Image.Image:
-    """Stands in for the truth once a user's video has ended."""
-    tile = _tile(np.full_like(video[0], 225))
-    ImageDraw.Draw(tile).text((6, 4), "video ended", "black", _FONT)
-    return tile

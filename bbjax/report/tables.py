@@ -1,48 +1,52 @@
-"""Tables of scores, as rows of text."""
+"""Tables of scores."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from bbjax.evaluation.physics import EVENTS, LONG_LAG
-from bbjax.report.published import PUBLISHED, PUBLISHED_AT_30
-from bbjax.settings import DataSettings
+from bbjax import worlds
+from bbjax.evaluation.pixels import LONG_LAG, PAPER_UNIT, UNITS
+from bbjax.tables import Table, mark_best, number, with_error
+from bbjax.worlds.presentation import Presentation, Results
 
-Results = Mapping[str, Any]
+Runs = Mapping[str, Results]
 
-LIVELINESS = {
-    "right_count": "share of frames with the right ball count",
-    "ball_count": "balls",
-    "kinetic_energy": "kinetic energy (box units² / frame²)",
-    "brightness": "brightness (900 x mean squared pixel)",
-    "motion_1": "motion (MSE, frames 1 apart)",
-    f"motion_{LONG_LAG}": f"motion (MSE, frames {LONG_LAG} apart)",
-}
 _BASELINES = {"last_frame": "last frame", "mean_frame": "mean frame", "blank": "blank frame"}
-_YARDSTICKS = {"oracle": "oracle (true simulator)", "floor": "floor (true frames)"}
-_MSE_NOTE = "MSE is in the paper's unit: 900 x the mean squared error of a pixel in [0, 1]."
 
 
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    note: str = ""
+class Row(NamedTuple):
+    """Labelled scores. `kind` is `run`, `reference`, `floor` or a baseline's name."""
+
+    label: str
+    scores: Results
+    kind: str
 
 
-def number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3g}"
+def presentation_of(runs: Runs) -> Presentation:
+    """The first run's, with every metric that a user has added to any run."""
+    shown = worlds.presentation(next(iter(runs.values())))
+    added = {
+        name: name.replace("_", " ")
+        for results in runs.values()
+        for name, summary in results["rollout"].items()
+        if summary.get("unit") == "" and name not in UNITS
+    }
+    headline = {**shown.headline, **{name: (title, 0) for name, title in added.items()}}
+    return dataclasses.replace(shown, headline=headline, curves={**shown.curves, **added})
 
 
-def with_error(summary: Mapping[str, Any] | None) -> str:
-    if not summary:
-        return "-"
-    error = summary.get("standard_error")
-    if error is None:
-        return number(summary["mean"])
-    two_digits = float(f"{round(error, 12):.2g}")
-    return f"{number(summary['mean'])} ± {two_digits:g}"
+def mse_scale(shown: Presentation) -> float:
+    """What turns a logged error, or the brightness and motion of a long run, into its unit."""
+    return 1 if shown.mse == "mse" else 1 / PAPER_UNIT
+
+
+def long_run_measures(shown: Presentation) -> dict[str, tuple[str, float]]:
+    """Each measure's title, and the factor with which it is shown."""
+    squares = {"brightness": "brightness", "motion_1": "motion, 1 frame apart"}
+    squares[f"motion_{LONG_LAG}"] = f"motion, {LONG_LAG} frames apart"
+    return {name: (title, 1) for name, title in shown.long_run.items()} | {
+        name: (f"{title} ({shown.mse_unit})", mse_scale(shown)) for name, title in squares.items()
+    }
 
 
 def scope(results: Results) -> str:
@@ -56,114 +60,100 @@ def scope(results: Results) -> str:
     )
 
 
-def with_yardsticks(runs: Mapping[str, Results]) -> Iterator[tuple[str, Results]]:
-    """The runs, then the first run's baselines, oracle and floor."""
-    yield from runs.items()
+def with_yardsticks(runs: Runs) -> list[Row]:
+    """The runs, then the first run's baselines and references."""
     first = next(iter(runs.values()))
-    yield from ((label, first["baselines"][name]) for name, label in _BASELINES.items())
-    yield from ((label, first[name]) for name, label in _YARDSTICKS.items() if name in first)
-
-
-def _published_beside(results: Results) -> Mapping[str, tuple[float | None, ...]]:
-    """The published figures that were measured on the same kind of videos, in the same way."""
-    data, paper = results["config"]["data"], DataSettings()
-    keys = ("path", "balls", "radius", "speed", "noise")
-    protocol = (results["protocol"]["context"], results["protocol"]["horizon"])
-    same = protocol == (10, 20) and all(data[key] == getattr(paper, key) for key in keys)
-    return {60: PUBLISHED, 30: PUBLISHED_AT_30}.get(data["size"], {}) if same else {}
-
-
-def headline_table(runs: Mapping[str, Results]) -> Table:
-    first = next(iter(runs.values()))
-    balls = first["protocol"]["balls"]
-    metrics = {"mse": "MSE", **({"centroid_distance": "centroid"} if balls else {"ssim": "SSIM"})}
-    protocols = {"one_step": "1-step", "rollout": f"{first['protocol']['horizon']}-step"}
-    rows = [
-        [label, *(with_error(found.get(p, {}).get(m)) for p in protocols for m in metrics)]
-        for label, found in with_yardsticks(runs)
-        if label != _YARDSTICKS["floor"]
+    labels = worlds.presentation(first).references
+    rows = [Row(label, results, "run") for label, results in runs.items()]
+    rows += [Row(label, first["baselines"][name], name) for name, label in _BASELINES.items()]
+    return rows + [
+        Row(labels.get(name, name), first[name], "floor" if name == "floor" else "reference")
+        for name in first.get("references", labels)
+        if name in first
     ]
-    published = _published_beside(first)
-    rows += [[f"{name} (published)", *map(number, row)] for name, row in published.items()]
-    header = ["", *(f"{p} {m}" for p in protocols.values() for m in metrics.values())]
-    units = " Centroid distance is in pixels." if balls else ""
-    return Table("Scores", header, rows, f"{_MSE_NOTE}{units} ± is the standard error over videos.")
 
 
-def pixel_table(runs: Mapping[str, Results]) -> Table:
+def headline_table(runs: Runs) -> Table:
+    shown, horizon = presentation_of(runs), next(iter(runs.values()))["protocol"]["horizon"]
+    metrics = {shown.mse: ("MSE", -1), **shown.headline}
     columns = {
-        "mse_per_pixel": "MSE per pixel",
-        "mse_per_frame": "MSE per frame (sum)",
-        "mae": "MAE per pixel",
-        "psnr": "PSNR (dB)",
-        "ssim": "SSIM",
+        (protocol, metric): (f"{steps}-step {title}", direction)
+        for protocol, steps in (("one_step", 1), ("rollout", horizon))
+        for metric, (title, direction) in metrics.items()
     }
+    table = _table("Scores", runs, columns, f"{shown.note} ± is the standard error over videos.")
+    own = list(worlds.presentation(next(iter(runs.values()))).headline)
+    known = [(p, metric) for p in ("one_step", "rollout") for metric in (shown.mse, *own)]
+    for name, figures in shown.published.items():
+        values = dict(zip(known, figures, strict=True))
+        table.rows.append([f"{name} (published)", *(number(values.get(c)) for c in columns)])
+    return table
+
+
+def pixel_table(runs: Runs) -> Table:
+    columns = {
+        ("rollout", "mse_per_pixel"): ("MSE per pixel", -1),
+        ("rollout", "mse_per_frame"): ("MSE per frame (sum)", -1),
+        ("rollout", "mae"): ("MAE per pixel", -1),
+        ("rollout", "psnr"): ("PSNR (dB)", 1),
+        ("rollout", "ssim"): ("SSIM", 1),
+    }
+    return _table("Pixel measures of the rollout", runs, columns)
+
+
+def _table(
+    title: str, runs: Runs, columns: Mapping[tuple[str, str], tuple[str, int]], note: str = ""
+) -> Table:
+    """A reference knows more than a model may, so it is no rival for the best."""
+    chosen = [row for row in with_yardsticks(runs) if row.kind != "floor"]
     rows = [
-        [label, *(with_error(found["rollout"][name]) for name in columns)]
-        for label, found in with_yardsticks(runs)
-        if label != _YARDSTICKS["floor"]
+        [row.label, *(with_error(row.scores.get(p, {}).get(metric)) for p, metric in columns)]
+        for row in chosen
     ]
-    return Table("Other pixel measures of the rollout", ["", *columns.values()], rows)
+    rivals = [cells for cells, row in zip(rows, chosen, strict=True) if row.kind != "reference"]
+    mark_best(rivals, [direction for _, direction in columns.values()])
+    return Table(title, ["", *(head for head, _ in columns.values())], rows, note)
 
 
-def physics_table(runs: Mapping[str, Results]) -> Table:
-    rows = []
-    for label, found in with_yardsticks(runs):
-        rollout = found["rollout"]
-        if "by_event" in rollout:
-            split = [
-                number(found[p]["by_event"][event]["mse"]) if p in found else "-"
-                for p in ("one_step", "rollout")
-                for event in EVENTS
-            ]
-            within = with_error(rollout["steps_within_radius"])
-            parts = (" / ".join(part) for part in (split[:3], split[3:]))
-            rows.append([label, with_error(rollout["position_error"]), within, *parts])
-    header = [
-        "",
-        "position error (pixels)",
-        "steps within one radius",
-        "1-step MSE*",
-        "rollout MSE*",
-    ]
-    note = (
-        "* In free flight / at a wall bounce / at a ball collision. In a rollout a frame counts "
-        "under the hardest event so far. Steps within one radius cannot exceed the horizon."
-    )
-    return Table("Physics", header, rows, note)
-
-
-def long_run_table(runs: Mapping[str, Results]) -> Table:
-    rows = []
+def long_run_table(runs: Runs) -> Table:
+    measures, rows = long_run_measures(presentation_of(runs)), []
     for label, results in runs.items():
         if long := results.get("long_run"):
             for name, curves in ((label, long["model"]), ("true videos", long["truth"])):
-                ends = [number(curves[m]["mean"][-1]) if m in curves else "-" for m in LIVELINESS]
-                rows.append([name, f"{long['steps'][-1]:,}", str(long["videos"]), *ends])
-    header = ["", "step", "videos", *LIVELINESS.values()]
-    return Table("The end of a long free run", header, rows, "Means over the last 40 frames.")
+                ends = [
+                    (curves.get(m, {}).get("mean", [None])[-1], s) for m, (_, s) in measures.items()
+                ]
+                cells = [number(value and value * scale) for value, scale in ends]
+                rows.append(
+                    [name, number(long["steps"][-1], ","), number(long["videos"], ","), *cells]
+                )
+    header = ["", "step", "videos", *(title for title, _ in measures.values())]
+    note = "Means over the last 40 frames. Brightness and motion are mean squares, as MSE is."
+    return Table("The end of a long free run", header, rows, note)
 
 
-def runs_table(runs: Mapping[str, Results]) -> Table:
+def runs_table(runs: Runs) -> Table:
     rows = [
         [
             label,
             results["name"],
-            results["config"]["data"]["path"] or "bouncing balls",
-            f"{results['parameters']:,}",
-            f"{results['best_step']:,} of {results['steps']:,}",
-            f"{(results['wall_seconds'] or 0) / 60:.1f}",
-            str(results["hardware"]),
-            str(results["seed"]),
+            results.get("data", {}).get("name") or results["config"]["data"]["path"] or "simulated",
+            *(number(results[key], ",") for key in ("parameters", "best_step", "steps")),
+            number(results["wall_seconds"] and results["wall_seconds"] / 60, ".1f"),
+            results["hardware"] or "-",
+            number(results["seed"], "d"),
         ]
         for label, results in runs.items()
     ]
-    header = ["", "config", "data", "parameters", "best step", "minutes", "hardware", "seed"]
+    header = [
+        "",
+        "config",
+        "data",
+        "parameters",
+        "best step",
+        "steps",
+        "minutes",
+        "hardware",
+        "seed",
+    ]
     return Table("How the runs were made", header, rows)
-
-
-def as_text(table: Table) -> str:
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, table.note])

@@ -6,19 +6,26 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from bbjax.evaluation.protocol import beats_last_frame
+from bbjax.config.keys import Settings
+from bbjax.evaluation.baselines import beats_last_frame
 from bbjax.report import colours, figures
-from bbjax.report.tables import Table, number
+from bbjax.report.tables import presentation_of
 from bbjax.studies.records import Record, by_arm
+from bbjax.tables import Table, mark_best, number
+from bbjax.training.stages import frames_left
 
 Records = Mapping[str, Record]
 
-SCORES = {
-    "1-step MSE": ("one_step", "mse"),
-    "1-step centroid": ("one_step", "centroid_distance"),
-    "rollout MSE": ("rollout", "mse"),
-    "rollout centroid": ("rollout", "centroid_distance"),
-}
+
+def score_columns(records: Records) -> dict[str, tuple[str, str]]:
+    """The headline's protocols and metrics, by their headings."""
+    shown = presentation_of(records)
+    metrics = {shown.mse: "MSE"} | {name: title for name, (title, _) in shown.headline.items()}
+    return {
+        f"{steps} {title}": (protocol, metric)
+        for protocol, steps in (("one_step", "1-step"), ("rollout", "rollout"))
+        for metric, title in metrics.items()
+    }
 
 
 def means(records: list[Record], protocol: str, metric: str) -> np.ndarray:
@@ -35,46 +42,45 @@ def stuck(record: Record) -> str:
 def budget_table(records: Records) -> Table:
     rows = []
     for arm, runs in by_arm(records.values()).items():
-        train, data = (runs[0]["config"][section] for section in ("train", "data"))
-        minutes = np.mean([run["wall_seconds"] or 0 for run in runs]) / 60
-        frames = runs[0]["steps"] * train["batch_size"] * (train["context"] + train["horizon"])
+        settings, steps = Settings.from_dict(runs[0]["config"]), runs[0]["steps"]
+        train, minutes = settings.train, float(np.mean([r["wall_seconds"] or 0 for r in runs])) / 60
         rows.append(
             [
                 arm,
-                "your own" if data["path"] else f"{data['size']} x {data['size']}",
-                f"{runs[0]['parameters']:,}",
-                train["regime"],
-                f"{train['learning_rate']:g}",
-                f"{train['batch_size']} x ({train['context']} + {train['horizon']})",
-                f"{runs[0]['steps']:,}",
-                f"{frames:,}",
-                f"{minutes:.0f}" if minutes >= 10 else f"{minutes:.1f}",
+                number(runs[0]["parameters"], ","),
+                train.regime,
+                number(train.learning_rate, "g"),
+                f"{train.batch_size} x ({train.context} + {train.horizon})",
+                number(steps, ","),
+                number(frames_left(settings) - frames_left(settings, steps), ","),
+                number(minutes, ".0f" if minutes >= 10 else ".1f"),
             ]
         )
-    header = ["", "frames", "parameters", "regime", "rate", "batch x clip", "steps", "frames seen"]
-    return Table("What each run had", [*header, "minutes"], rows)
+    header = ["", "parameters", "regime", "rate", "batch x clip", "steps", "frames seen", "minutes"]
+    return Table("What each run had", header, rows)
 
 
 def seed_table(records: Records) -> Table:
     def cell(values: np.ndarray) -> str:
         if not np.isfinite(values).all():
             return "-"
-        spread = f" ± {number(statistics.stdev(values))}" if len(values) > 1 else ""
-        return number(values.mean()) + spread
+        spread = statistics.stdev(values.tolist()) if len(values) > 1 else None
+        return number(float(values.mean()), error=spread)
 
+    columns, shown = score_columns(records), presentation_of(records)
     rows = [
-        [arm, str(len(runs)), *(cell(means(runs, *score)) for score in SCORES.values())]
+        [arm, number(len(runs), "d"), *(cell(means(runs, *score)) for score in columns.values())]
         for arm, runs in by_arm(records.values()).items()
     ]
-    note = (
-        "± is the standard deviation over seeds. MSE is in the paper's unit, centroids in pixels."
-    )
-    return Table("Across seeds", ["", "seeds", *SCORES], rows, note)
+    mark_best(rows, [0, *(shown.headline.get(m, ("", -1))[1] for _, m in columns.values())])
+    note = f"± is the standard deviation over seeds. {shown.note}"
+    return Table("Across seeds", ["", "seeds", *columns], rows, note)
 
 
 def seed_figure(records: Records) -> Figure:
     """Every seed's error by step, in its arm's colour."""
-    titles = {"mse": "MSE (paper's unit)", "centroid_distance": "centroid distance (pixels)"}
+    shown = presentation_of(records)
+    titles = {shown.mse: f"MSE ({shown.mse_unit})"} | {m: shown.curves[m] for m in shown.headline}
     titles = {k: v for k, v in titles.items() if all(k in r["rollout"] for r in records.values())}
     figure, panels = figures.panels(list(titles.values()), "steps ahead")
     styles = colours.in_order(by_arm(records.values()))
@@ -88,8 +94,9 @@ def group_table(records: Records) -> Table:
     def cell(record: Record, score: tuple[str, str]) -> str:
         return number(record[score[0]].get(score[1], {}).get("mean"))
 
+    columns = score_columns(records)
     rows = [
-        [name, *(cell(r, score) for score in SCORES.values()), stuck(r), _learnt(r)]
+        [name, *(cell(r, score) for score in columns.values()), stuck(r), _learnt(r)]
         for name, r in records.items()
     ]
     counts = [sum(stuck(r) == kind for r in records.values()) for kind in ("yes", "for a time")]
@@ -97,9 +104,9 @@ def group_table(records: Records) -> Table:
     note = (
         f"{counts[0]} of {len(rows)} runs are stuck on black frames, and {counts[1]} more were at "
         f"some checkpoint. One step ahead, {behind} do no better than a copy of the last frame. "
-        "MSE is in the paper's unit, centroids in pixels."
+        + presentation_of(records).note
     )
-    header = ["", *SCORES, "stuck on black", "beats last frame"]
+    header = ["", *columns, "stuck on black", "beats last frame"]
     return Table("One setting at a time", header, rows, note)
 
 

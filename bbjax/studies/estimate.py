@@ -4,16 +4,28 @@ import functools
 import math
 import statistics
 import timeit
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
-from bbjax.runs import Run
-from bbjax.settings import Settings
+from bbjax import worlds
+from bbjax.config.keys import Settings
+from bbjax.data.source import Source
+from bbjax.errors import UserError
+from bbjax.machine import hardware
+from bbjax.models import training_keys
+from bbjax.runs.folder import Run
+from bbjax.studies.plan import Planned
+from bbjax.studies.runner import commands_left
+from bbjax.tables import Table
 from bbjax.training.loop import checked_model
+from bbjax.training.progress import duration
 from bbjax.training.regimes import lesson_for
+from bbjax.training.stages import frames_left, stages_of
 from bbjax.training.step import fresh_variables
 
 _PASSES = 3  # The gradient costs twice the forward pass.
@@ -21,24 +33,52 @@ _PASSES = 3  # The gradient costs twice the forward pass.
 _EFFICIENCY = {"cpu": 0.4, "other": 0.05}
 
 
+def schedule(runs: Mapping[int, Planned], folder: Path) -> Table:
+    """What is left of each run, by its index."""
+    rows, total = [], 0.0
+    for index, planned in runs.items():
+        run, settings, seconds = Run(folder / planned.name), planned.settings, 0.0
+        try:
+            state = "finished"
+            if commands_left(planned, run):
+                state = "started" if run.rows() else "new"
+                seconds = 0 if planned.model else seconds_left(settings, run)
+        except UserError as error:
+            state = f"cannot run: {error}"
+        total += seconds
+        steps = "-" if planned.model else f"{settings.train.steps:,}"
+        rows.append([str(index), planned.name, settings.name, steps, duration(seconds), state])
+    note = f"About {duration(total)} of training on {hardware()}, and then scoring; a rough figure."
+    return Table("Runs", ["index", "run", "config", "steps", "time left", "state"], rows, note)
+
+
 def seconds_left(settings: Settings, run: Run) -> float:
     """From the run's own pace once it has one, and until then from its arithmetic."""
-    train, rows = settings.train, run.rows()
-    if not rows:
-        return train.steps * _PASSES * forward_operations(settings) / _operations_per_second()
-    pace = statistics.median(row["frames_per_second"] for row in rows)
-    return float(
-        max(0, train.steps - rows[-1]["step"]) * train.batch_size * train.clip_frames / pace
+    if rows := run.rows():
+        pace = statistics.median(row["frames_per_second"] for row in rows[-5:])
+        return float(frames_left(settings, rows[-1]["step"]) / pace)
+    source = worlds.open_source(settings)
+    operations = sum(
+        (end - start) * forward_operations(stage, source.variant(stage.data))
+        for start, end, stage in stages_of(settings)
     )
+    return _PASSES * operations / _operations_per_second()
 
 
-def forward_operations(settings: Settings) -> int:
+def forward_operations(settings: Settings, source: Source) -> int:
     """Multiplications and additions in the products of one batch's loss."""
-    train, model = settings.train, checked_model(settings)
+    train, model = settings.train, checked_model(settings, source)
 
     def loss(variables: Any, clips: jax.Array) -> Any:
         lesson = lesson_for(train, jnp.int32(0), jax.random.key(0))
-        return model.apply(variables, clips, lesson, method="loss", mutable=list(variables))
+        return model.apply(
+            variables,
+            clips,
+            lesson,
+            method="loss",
+            mutable=list(variables),
+            rngs=training_keys(lesson.key),
+        )
 
     variables = jax.eval_shape(lambda: fresh_variables(model, settings))
     clips = jax.ShapeDtypeStruct(

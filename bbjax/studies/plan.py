@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bbjax.config import CONFIG_DIR, call_config, load_settings
+from bbjax.config.keys import Settings
+from bbjax.config.reading import CONFIG_DIR, call_config, load_settings
 from bbjax.errors import UserError, require
-from bbjax.settings import Settings
 
 STUDY_DIR = CONFIG_DIR / "studies"
-_KEYS = ("name", "config", "overrides", "seeds", "groups", "inspect")
+_KEYS = ("name", "config", "overrides", "seeds", "groups", "inspect", "model")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,24 +22,26 @@ class Planned:
         name: Its folder: the arm's name, and the seed if the arm has several.
         arm: What it shares with the runs that differ only in their seed.
         config: As for `bbjax train`.
-        overrides: Config keys, with their values as text.
+        overrides: Config keys, with their values.
         groups: The panels of the report in which it is compared.
         inspect: Whether to look at its hidden states.
+        model: Trained weights to score, in place of training.
     """
 
     name: str
     arm: str
     config: str
-    overrides: dict[str, str]
+    overrides: dict[str, Any]
     groups: tuple[str, ...]
     inspect: bool
+    model: str = ""
 
     @property
     def settings(self) -> Settings:
         return load_settings(self.config, self.overrides)
 
 
-def read_study(spec: str, overrides: Mapping[str, str]) -> tuple[str, list[Planned]]:
+def read_study(spec: str, overrides: Mapping[str, Any]) -> tuple[str, list[Planned]]:
     """The name and the runs of `name[:variant]` or `file.py[:variant]`; overrides go to all."""
     arms, name, path = call_config(spec, STUDY_DIR)
     require(
@@ -66,7 +68,7 @@ def variant_of(variant: str, **choices: Any) -> Any:
     return choices[variant or "full"]
 
 
-def _runs_of(arm: dict[str, Any], common: Mapping[str, str], folder: Path) -> list[Planned]:
+def _runs_of(arm: dict[str, Any], common: Mapping[str, Any], folder: Path) -> list[Planned]:
     unknown = sorted(map(str, set(arm) - set(_KEYS)))
     require(not unknown, f"an arm takes {', '.join(_KEYS)}, not {', '.join(unknown)}")
     name, config = str(arm.get("name", "")), str(arm.get("config", ""))
@@ -80,6 +82,7 @@ def _runs_of(arm: dict[str, Any], common: Mapping[str, str], folder: Path) -> li
         require(isinstance(value, list | tuple | range), f"{name}: {key} must be a list")
     require(seeds, f"{name}: seeds is empty")
     require(len(seeds) == 1 or "seed" not in common, f"{name} sets its own seeds")
+    require(not (arm.get("model") and arm.get("inspect")), f"{name}: inspect needs a trained run")
     if ".py" in config and not Path(config).is_absolute():
         config = str(folder.absolute() / config)
     return [
@@ -90,6 +93,7 @@ def _runs_of(arm: dict[str, Any], common: Mapping[str, str], folder: Path) -> li
             {**own, **({"seed": str(seed)} if "seeds" in arm else {}), **common},
             tuple(map(str, groups)),
             bool(arm.get("inspect")),
+            str(arm.get("model", "")),
         )
         for seed in seeds
     ]

@@ -1,12 +1,45 @@
-"""The overrides with which the bundled studies' `:cpu` variants train the paper's models."""
+"""How the `:cpu` variants train the paper's models. docs/paper.md gives the reasons."""
 
 from typing import Any
 
 _LEVELS = 10  # As in the paper's 100 epochs.
 
+# For clips of the paper's videos: SOAP on one clip at a time, with tied and averaged weights.
+SOAP_RECIPE: dict[str, Any] = {
+    **{"batch_size": 1, "regime": "blind", "clip_start": "random", "optimizer": "soap"},
+    **{"learning_rate": 0.002, "warmup_steps": 30, "clip_norm": 1.0, "average": 0.99},
+    **{"symmetric": True, "select": "last", "validation_videos": 4},
+    **{"log_every": 100, "checkpoint_every": 1000},
+}
+# Two balls of the same size and speed in pixels meet as often here, in 44% of the pixels.
+_SMALL_BOX = {"size": 40, "balls": 2, "radius": 1.8, "speed": 0.612, "train_videos": 20_000}
+
+
+def in_a_small_box(
+    steps: int, context: int, horizon: int, rate: float, **loss: float
+) -> dict[str, Any]:
+    """One of `train.stages`. Its loss is the root of the squared error, unless `loss` says more."""
+    loss = {"absolute": 0.0, "transport": 0.0, "loss_power": 0.5} | loss
+    train = {"context": context, "horizon": horizon, "learning_rate": rate}
+    sections: dict[str, dict[str, Any]] = {"data": _SMALL_BOX, "train": train, "model": loss}
+    return {"steps": steps} | {
+        f"{s}.{k}": v for s, keys in sections.items() for k, v in keys.items()
+    }
+
+
+def finish_on_the_papers_videos(
+    config: Any, stages: list[dict[str, Any]], steps: int, context: int, horizon: int
+) -> None:
+    """Sets a config to train through `stages`, and then for `steps` more while its rate falls."""
+    total = steps + sum(stage["steps"] for stage in stages)
+    config.train.update(SOAP_RECIPE, stages=tuple(stages), context=context, horizon=horizon)
+    config.train.update(steps=total, decay_fraction=int(100 * steps / total) / 100)
+    config.data.source = "simulate"
+    config.eval.update(long_videos=16, long_steps=500)
+
 
 def on_a_cpu(steps: int) -> dict[str, Any]:
-    """Small batches buy more updates, and a decaying rate makes up for their noise."""
+    """Overrides for Adam. Small batches buy more updates, and a decaying rate calms their noise."""
     train = {"steps": steps, "level_steps": steps // _LEVELS, "checkpoint_every": steps // 10}
     train |= {"batch_size": 2, "log_every": steps // 100, "validation_videos": 24}
     schedule = {"learning_rate": 0.003, "decay_fraction": 0.5, "clip_norm": 1.0}
@@ -25,4 +58,10 @@ CPU_RECIPES = {
     | {"train.batch_size": 16, "train.context": 3, "train.horizon": 3, "train.level_steps": 134}
     | {"train.learning_rate": 0.001, "train.decay_fraction": 0.0, "train.clip_norm": 0.0}
     | {"train.checkpoint_every": 100, "eval.videos": 96},
+}
+
+# How the studies of `steady` score a run.
+SHORT_PROBE: dict[str, Any] = {
+    **{"eval.split": "validation", "eval.videos": 192, "eval.window_stride": 14},
+    **{"eval.long_videos": 16, "eval.long_steps": 500},
 }

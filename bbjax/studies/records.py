@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from bbjax import worlds
 from bbjax.files import read_json
-from bbjax.runs import Run
+from bbjax.runs.folder import Run
 from bbjax.studies.plan import Planned
 
 Record = dict[str, Any]
 
-METRICS = ("mse", "centroid_distance")
 _KEPT = (
     *("name", "seed", "steps", "best_step", "wall_seconds", "hardware", "devices", "parameters"),
     *("stuck_on_black", "protocol", "versions", "config"),
@@ -20,17 +20,19 @@ _LOGGED = ("step", "loss", "wall_seconds", "one_step_mse", "rollout_mse", "stuck
 def record_of(planned: Planned, run: Run) -> Record:
     results = read_json(run.results)
     record = {"arm": planned.arm, "groups": planned.groups, **{k: results[k] for k in _KEPT}}
-    record |= _scores(results) | {
-        "baselines": {k: _scores(v) for k, v in results["baselines"].items()}
-    }
+    shown = worlds.presentation(results)
+    metrics = dict.fromkeys(("mse", shown.mse, *shown.headline))
+    record |= _scores(results, metrics)
+    record["baselines"] = {k: _scores(v, metrics) for k, v in results["baselines"].items()}
+    record |= {"long_run": results["long_run"]} if "long_run" in results else {}
     record["log"] = [{key: row[key] for key in _LOGGED if key in row} for row in run.rows()]
     return record | ({"readouts": read_json(run.readouts)} if run.has_current_states() else {})
 
 
-def _scores(results: Record) -> Record:
+def _scores(results: Record, metrics: Iterable[str]) -> Record:
     return {
         protocol: {
-            metric: results[protocol][metric] for metric in METRICS if metric in results[protocol]
+            metric: results[protocol][metric] for metric in metrics if metric in results[protocol]
         }
         for protocol in ("one_step", "rollout")
     }

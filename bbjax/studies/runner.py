@@ -8,9 +8,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from bbjax.errors import UserError
+from bbjax.errors import Interrupted, UserError
 from bbjax.files import read_json
-from bbjax.runs import Run
+from bbjax.runs.folder import Run
 from bbjax.studies.plan import Planned
 from bbjax.training.signals import deferred_signals
 
@@ -22,11 +22,15 @@ _POLL_SECONDS = 0.2
 def commands_left(planned: Planned, run: Run) -> list[list[str]]:
     """The `bbjax` commands that would finish a run."""
     settings, workdir = planned.settings, f"--workdir={run.folder}"
-    run.require_compatible(settings)
     scored = run.results.exists() and run.samples.exists() and read_json(run.results)
+    arguments, overrides = [f"--config={planned.config}", workdir], planned.overrides
+    if planned.model:  # The study's own `train.*` keys are not for these weights.
+        keys = [f"--config.{k}={v}" for k, v in overrides.items() if not k.startswith("train.")]
+        return [] if scored else [["eval", f"--model={planned.model}", *arguments, *keys]]
+    run.require_compatible(settings)
     trained = scored and scored["steps"] >= settings.train.steps
-    overrides = [f"--config.{key}={value}" for key, value in planned.overrides.items()]
-    commands = [] if trained else [["train", f"--config={planned.config}", workdir, *overrides]]
+    keys = [f"--config.{key}={value}" for key, value in overrides.items()]
+    commands = [] if trained else [["train", *arguments, *keys]]
     if planned.inspect and not (trained and run.has_current_states()):
         commands.append(["inspect", workdir])
     return commands
@@ -58,7 +62,7 @@ def _call(arguments: list[str]) -> None:
                 told = True
             time.sleep(_POLL_SECONDS)
     if received:
-        raise SystemExit(128 + received[0])
+        raise Interrupted(received[0])
     if process.returncode:
         status = process.returncode
         cause = f"status {status}" if status > 0 else signal.Signals(-status).name

@@ -7,8 +7,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from bbjax.config.keys import TrainSettings
 from bbjax.errors import require
-from bbjax.settings import TrainSettings
 
 BATCH = "batch"
 

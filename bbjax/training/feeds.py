@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from bbjax.config.keys import Settings
 from bbjax.data.batches import Batches
 from bbjax.data.videos import Videos
 from bbjax.errors import require
-from bbjax.settings import Settings
 from bbjax.training.devices import by_batch, replicated, spread
 
 _MOST_STEPS = 256
@@ -21,37 +21,42 @@ _SHARE_OF_MEMORY = 0.25
 
 
 class Feed(NamedTuple):
-    """The batch of the `i`-th of some steps is `cut(stored, orders(steps)[i])`.
+    """The batch of the `i`-th of some steps is `cut(stored, requests(steps)[i])`.
 
     Attributes:
-        capacity: The most steps that `orders` takes. It pads fewer to this many.
+        capacity: The most steps that `requests` takes. It pads fewer to this many.
     """
 
     stored: Any
     cut: Callable[[Any, jax.Array], jax.Array]
-    orders: Callable[[range], jax.Array]
+    requests: Callable[[range], jax.Array]
     capacity: int
+
+
+def steps_in_a_dispatch() -> int:
+    """At most. Inside a loop, a CPU takes the gradient of an ordinary convolution very slowly."""
+    return 1 if jax.default_backend() == "cpu" else _MOST_STEPS
 
 
 def make_feed(videos: Videos, settings: Settings, mesh: Mesh) -> Feed:
     """Both ways give the same batches."""
-    train, batches = settings.train, Batches(videos, settings)
+    train, batches, most = settings.train, Batches(videos, settings), steps_in_a_dispatch()
 
     def sent(make: Callable[[int], np.ndarray], capacity: int) -> Callable[[range], jax.Array]:
-        def orders(steps: range) -> Any:
+        def requests(steps: range) -> Any:
             made = [make(step) for step in steps]
             padded = np.zeros((capacity, *made[0].shape), made[0].dtype)
             np.stack(made, out=padded[: len(made)])
             return spread(padded, by_batch(mesh, axis=1))
 
-        return orders
+        return requests
 
-    if train.feed == "host" or (train.feed == "auto" and not _fits(videos, settings, mesh)):
+    if train.feed == "host" or (train.feed == "auto" and not _fits(batches, mesh)):
         size = 4 * train.batch_size * train.clip_frames * math.prod(videos.frame_shape)
-        capacity = min(_MOST_STEPS, max(1, _MOST_SENT_BYTES // size))
+        capacity = min(most, max(1, _MOST_SENT_BYTES // size))
         return Feed(None, lambda _, clips: clips, sent(batches, capacity), capacity)
 
-    require(not settings.data.noise, "data.noise is drawn on the host: set train.feed=auto")
+    require(not batches.noise, "data.noise is drawn on the host: set train.feed=auto")
     frames = np.concatenate([video.raw()[..., : videos.frame_shape[-1]] for video in videos.items])
     starts = np.int32(np.cumsum(videos.lengths) - videos.lengths)
 
@@ -64,15 +69,16 @@ def make_feed(videos: Videos, settings: Settings, mesh: Mesh) -> Feed:
         return jax.lax.with_sharding_constraint(clips, by_batch(mesh))  # type: ignore[no-any-return]
 
     stored = spread((frames, starts), replicated(mesh))
-    return Feed(stored, cut, sent(batches.picks, _MOST_STEPS), _MOST_STEPS)
+    return Feed(stored, cut, sent(batches.picks, most), most)
 
 
-def _fits(videos: Videos, settings: Settings, mesh: Mesh) -> bool:
+def _fits(batches: Batches, mesh: Mesh) -> bool:
     """A CPU reports no memory of its own, and would gain nothing by a second copy."""
     room = _SHARE_OF_MEMORY * (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
+    videos = batches.videos
     in_bytes = all(video.array.dtype == np.uint8 for video in videos.items)
     size = videos.lengths.sum() * math.prod(videos.frame_shape)
-    return bool(in_bytes and size <= room and not settings.data.noise)
+    return bool(in_bytes and size <= room and not batches.noise)
 
 
 def _mirrored(clip: jax.Array, reflections: jax.Array) -> jax.Array:

@@ -7,30 +7,42 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
+from bbjax.config.keys import TrainSettings
+from bbjax.errors import require
+from bbjax.models import training_keys
 from bbjax.models.base import Lesson, Model, Variables
-from bbjax.settings import TrainSettings
+from bbjax.nn.cpu.compiler import pass_clips
+from bbjax.runs.folder import LOGGED
 from bbjax.training.devices import BATCH
 
-Gradient = Callable[[Variables, jax.Array, Lesson], tuple[jax.Array, Any, Variables]]
+Figures = dict[str, jax.Array]
+Gradient = Callable[[Variables, jax.Array, Lesson], tuple[Figures, Any, Variables]]
 
 
 def make_gradient(model: Model, train: TrainSettings, mesh: Mesh | None) -> Gradient:
-    """Returns `(variables, clips, lesson) -> (loss, gradient, new running statistics)`."""
+    """Returns `(variables, clips, lesson) -> (figures, gradient, new running statistics)`.
+
+    The figures are the `loss`, and any others that the model gives.
+    """
 
     def one_pass(variables: Variables, clips: jax.Array, lesson: Lesson) -> Any:
         statistics = [name for name in variables if name != "params"]
 
         def loss_of(params: Any) -> Any:
-            chosen = variables | {"params": params}
-            return model.apply(chosen, clips, lesson, method="loss", mutable=statistics)
+            chosen, keys = variables | {"params": params}, training_keys(lesson.key)
+            found, updated = model.apply(
+                chosen, clips, lesson, method="loss", mutable=statistics, rngs=keys
+            )
+            figures = _figures(found)
+            return figures["loss"], (figures, dict(updated))
 
-        (loss, updated), gradient = jax.value_and_grad(loss_of, has_aux=True)(variables["params"])
-        return loss, gradient, dict(updated)
+        gradient, (figures, updated) = jax.grad(loss_of, has_aux=True)(variables["params"])
+        return figures, gradient, updated
 
     def in_passes(variables: Variables, clips: jax.Array, lesson: Lesson) -> Any:
         size = len(clips) // train.accumulate
-        if jax.default_backend() == "cpu" and model.cpu_pass_clips:
-            size = max(n for n in range(1, model.cpu_pass_clips + 1) if size % n == 0)
+        if most := pass_clips(model):
+            size = max(n for n in range(1, most + 1) if size % n == 0)
         return _accumulated(one_pass, len(clips) // size, variables, clips, lesson)
 
     if mesh is None or mesh.size == 1 or not model.averages_clips:
@@ -45,20 +57,30 @@ def make_gradient(model: Model, train: TrainSettings, mesh: Mesh | None) -> Grad
     )
 
 
+def _figures(found: Any) -> Figures:
+    loss, others = found if isinstance(found, tuple) else (found, {})
+    taken = ", ".join(name for name in others if name in LOGGED)
+    require(not taken, f"a loss cannot name a figure {taken}: the log has that already")
+    figures = {name: jnp.asarray(v, jnp.float32) for name, v in {"loss": loss, **others}.items()}
+    for name, value in figures.items():
+        require(not value.shape, f"the model's {name} must be a scalar, not of shape {value.shape}")
+    return figures
+
+
 def _accumulated(
     one_pass: Gradient, passes: int, variables: Variables, clips: jax.Array, lesson: Lesson
 ) -> Any:
     if passes == 1:
         return one_pass(variables, clips, lesson)
 
-    def add(total: Any, part: Any) -> tuple[Any, None]:
+    def add(total: Any, part: Any) -> tuple[Any, Figures]:
         own = lesson.replace(key=part[1])  # type: ignore[attr-defined]
-        *found, updated = one_pass(variables | total[2], part[0], own)
-        sums = jax.tree.map(lambda a, b: a + b / passes, list(total[:2]), found)
-        return (*sums, updated), None
+        figures, gradient, updated = one_pass(variables | total[1], part[0], own)
+        return (jax.tree.map(lambda a, b: a + b / passes, total[0], gradient), updated), figures
 
     # Each pass takes every n-th clip, so that it finds some on every device.
     parts = clips.reshape(-1, passes, *clips.shape[1:]).swapaxes(0, 1)
     statistics = {name: value for name, value in variables.items() if name != "params"}
-    start = jnp.zeros(()), jax.tree.map(jnp.zeros_like, variables["params"]), statistics
-    return jax.lax.scan(add, start, (parts, jax.random.split(lesson.key, passes)))[0]
+    start = jax.tree.map(jnp.zeros_like, variables["params"]), statistics
+    total, figures = jax.lax.scan(add, start, (parts, jax.random.split(lesson.key, passes)))
+    return jax.tree.map(jnp.mean, figures), *total

@@ -1,41 +1,55 @@
 """The training loop: resume, step, validate, save."""
 
+import functools
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from bbjax.data.splits import load_split
+from bbjax.config.keys import Settings, TrainSettings
+from bbjax.data.source import Source
 from bbjax.data.videos import Videos
-from bbjax.errors import UserError, require
-from bbjax.evaluation.protocol import STUCK_ON_BLACK, validate
+from bbjax.errors import Interrupted, UserError, require
+from bbjax.evaluation.baselines import STUCK_ON_BLACK
+from bbjax.evaluation.pixels import PAPER_UNIT
+from bbjax.evaluation.protocol import validate
 from bbjax.files import write_text
 from bbjax.machine import hardware
-from bbjax.models.base import Model
-from bbjax.models.predictor import Predictor
-from bbjax.models.registry import build_model, count_parameters
-from bbjax.runs import Recipe, Run
-from bbjax.settings import Settings, TrainSettings
-from bbjax.training import checkpoints, devices
+from bbjax.models import build_model, count_parameters
+from bbjax.models.base import Model, Variables
+from bbjax.runs import Recipe, Run, checkpoints
+from bbjax.runs.predictor import Predictor
+from bbjax.runs.trained import borrow_weights
+from bbjax.training import devices
 from bbjax.training.feeds import make_feed
 from bbjax.training.memory import explaining_exhaustion
-from bbjax.training.progress import Progress
+from bbjax.training.progress import Callback, Progress
 from bbjax.training.signals import deferred_signals
+from bbjax.training.stages import stages_of
 from bbjax.training.step import TrainState, fresh_variables, initial_state
 from bbjax.training.stepper import Stepper
-from bbjax.training.trained import borrow_weights
 
 log = logging.getLogger(__name__)
 
 _STEPS_TO_ESTIMATE = 3
 
 
-def checked_model(settings: Settings) -> Model:
+def checked_model(settings: Settings, source: Source) -> Model:
     """Builds the model and tries its shapes, so that bad settings fail before any long work."""
-    data = settings.data
-    shape = load_split(settings, "train").frame_shape if data.path else (data.size, data.size, 1)
-    model = build_model(settings.model, shape)
+    model = _model_of(settings, source)
+    shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
+    for *_, stage in stages_of(settings):
+        if stage is not settings:
+            staged = _model_of(stage, source.variant(stage.data))
+            theirs = jax.eval_shape(functools.partial(fresh_variables, staged, stage))
+            require(theirs == shapes, "every stage must have weights of the same shapes")
+    return model
+
+
+def _model_of(settings: Settings, source: Source) -> Model:
+    model = build_model(settings.model, source.frame_shape)
     require(
         min(settings.train.context, settings.eval.context) >= model.min_context,
         f"this model needs train.context and eval.context of at least {model.min_context}",
@@ -44,13 +58,14 @@ def checked_model(settings: Settings) -> Model:
         model.follows_regimes or settings.train.regime == "forced",
         f"{settings.model['name']} learns from true frames only: train.regime must be forced",
     )
-    jax.eval_shape(lambda: fresh_variables(model, settings))
     devices.training_mesh(settings.train)
     return model
 
 
 @explaining_exhaustion()
-def train(model: Model, settings: Settings, run: Run) -> None:
+def train(
+    model: Model, settings: Settings, source: Source, run: Run, callback: Callback | None = None
+) -> None:
     """Brings a locked run up to `train.steps`, from its latest checkpoint if it has one."""
     state = _starting_state(model, settings, run)
     start, steps = int(state.step), settings.train.steps
@@ -65,17 +80,26 @@ def train(model: Model, settings: Settings, run: Run) -> None:
     log.info(
         "%s %s, %s parameters, on %s, in %s.", verb, settings.name, f"{size:,}", where, run.folder
     )
-    feed = make_feed(load_split(settings, "train"), settings, mesh)
-    validation = load_split(settings, "validation", settings.train.validation_videos)
-    with Progress(run, settings, start, mesh.size) as progress:
-        stepper = Stepper(model, settings, mesh, feed, state)
-        del state  # On several devices it would be one more copy of the weights.
-        _run_steps(model, settings, run, stepper, progress, validation)
+    held = source.split("validation", settings.train.validation_videos)
+    validated = functools.partial(_validated, model, settings, source, held)
+    with Progress(run, settings, start, mesh.size, callback) as progress:
+        if not source.measures(held).in_paper_unit:
+            progress.mse = 1 / PAPER_UNIT, "MSE per pixel"
+        for _, end, stage in stages_of(settings):
+            if end > start:
+                videos = source.variant(stage.data)
+                feed = make_feed(videos.split("train"), stage, mesh)
+                stepper = Stepper(_model_of(stage, videos), stage, mesh, feed, state)
+                del state  # On several devices it would be one more copy of the weights.
+                progress.frames_per_step = stage.train.batch_size * stage.train.clip_frames
+                _run_steps(stepper, end, settings.train, run, progress, validated)
+                state = stepper.state
+                del feed, stepper  # The next stage's videos need the room.
 
 
 def _starting_state(model: Model, settings: Settings, run: Run) -> TrainState:
     def fresh() -> TrainState:
-        return initial_state(settings, fresh_variables(model, settings))
+        return initial_state(settings, fresh_variables(model, stages_of(settings)[0].settings))
 
     state = checkpoints.restore_latest(run.checkpoints, jax.eval_shape(fresh))
     if state is None:
@@ -88,13 +112,18 @@ def _starting_state(model: Model, settings: Settings, run: Run) -> TrainState:
 
 
 def _run_steps(
-    model: Model, settings: Settings, run: Run, stepper: Stepper, progress: Progress, held: Videos
+    stepper: Stepper,
+    end: int,
+    train: TrainSettings,
+    run: Run,
+    progress: Progress,
+    validated: Callable[[Variables], dict[str, Any]],
 ) -> None:
-    train, start, alone = settings.train, stepper.step, jax.process_count() == 1
+    start, alone = stepper.step, jax.process_count() == 1
     with checkpoints.saver(run.checkpoints) as save, deferred_signals() as received:
-        while stepper.step < train.steps:
+        while stepper.step < end:
             # Several processes can agree to stop only at a pause.
-            pause = _next_pause(stepper.step, start, train)
+            pause = min(end, _next_pause(stepper.step, start, train))
             stepper.run_to(pause, progress.tick, lambda: alone and bool(received))
             step, state = stepper.step, stepper.state
             pace, stop = devices.largest_anywhere(
@@ -105,37 +134,40 @@ def _run_steps(
                 progress.restart_clock(step)
             elif step == start + 1 + _STEPS_TO_ESTIMATE:
                 progress.announce_duration(step)
-            saving = step % train.checkpoint_every == 0 or step == train.steps
+            saving = step % train.checkpoint_every == 0 or step == end
             if saving or stop:
                 _require_finite(state.variables, step)
             if saving or step % train.log_every == 0:
-                row = {"loss": stepper.take_loss()}
+                row: dict[str, Any] = stepper.take_figures()
                 _require_finite(row["loss"], step)
-                row |= _validated(model, state, held, settings) if saving else {}
+                row |= validated(state.variables) if saving else {}
                 progress.log(step, pace, row)
                 if saving:
-                    error = row[f"{train.select}_mse"]
+                    error = row.get(f"{train.select}_mse", np.inf)
                     save(state, error if np.isfinite(error) else None)
+                progress.call_back()
                 progress.restart_clock(step)
             if stop:
                 if not saving:
                     save(state, None)
                 log.warning("Stopped and saved at step %d. The same command resumes.", step)
-                raise SystemExit(128 + int(stop))
+                raise Interrupted(int(stop))
 
 
 def _next_pause(step: int, start: int, train: TrainSettings) -> int:
     """The next step after which the host has something to do: time, log or save."""
     regular = [step - step % every + every for every in (train.log_every, train.checkpoint_every)]
-    pauses = (start + 1, start + 1 + _STEPS_TO_ESTIMATE, *regular, train.steps)
+    pauses = (start + 1, start + 1 + _STEPS_TO_ESTIMATE, *regular)
     return min(pause for pause in pauses if pause > step)
 
 
-def _validated(model: Model, state: TrainState, held: Videos, settings: Settings) -> dict[str, Any]:
-    predictor = Predictor(model, devices.local_copy(state.variables), settings.precision)
-    scores = validate(predictor, held, settings)
+def _validated(
+    model: Model, settings: Settings, source: Source, held: Videos, variables: Variables
+) -> dict[str, Any]:
+    predictor = Predictor(model, devices.local_copy(variables), settings.precision)
+    scores = validate(predictor, source, held, settings.eval, settings.seed)
     if scores["stuck_on_black"]:
-        log.warning(STUCK_ON_BLACK)
+        log.warning(STUCK_ON_BLACK + getattr(model, "advice", ""))
     return scores
 
 

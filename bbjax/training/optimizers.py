@@ -6,16 +6,21 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bbjax.settings import TrainSettings
+from bbjax.config.keys import TrainSettings
+from bbjax.training.soap import scale_by_soap
+
+
+def make_schedule(train: TrainSettings) -> optax.Schedule:
+    """The learning rate rises, holds, then falls to zero at the last step."""
+    peak, warmup = train.learning_rate, max(1, train.warmup_steps)
+    decay: Any = max(1.0, train.decay_fraction * train.steps)
+    rise = optax.linear_schedule(peak / warmup, peak, warmup - 1)
+    fall = optax.linear_schedule(peak, 0.0, decay, train.steps - decay)
+    return lambda step: jnp.minimum(rise(step), fall(step))
 
 
 def make_optimizer(train: TrainSettings) -> optax.GradientTransformation:
-    def rate(step: Any) -> jax.Array:
-        """Rises, holds, then falls to zero at the last step."""
-        rise = (step + 1) / max(1, train.warmup_steps)
-        fall = (train.steps - step) / max(1.0, train.decay_fraction * train.steps)
-        return train.learning_rate * jnp.minimum(1, jnp.minimum(rise, fall))
-
+    rate = make_schedule(train)
     optimizer: optax.GradientTransformation
     if train.optimizer == "muon":
         optimizer = optax.contrib.muon(
@@ -24,6 +29,9 @@ def make_optimizer(train: TrainSettings) -> optax.GradientTransformation:
             adam_b2=0.99,
             muon_weight_dimension_numbers=_kernels_as_matrices,
         )
+    elif train.optimizer == "soap":
+        decay = optax.add_decayed_weights(train.weight_decay)
+        optimizer = optax.chain(scale_by_soap(), decay, optax.scale_by_learning_rate(rate))
     else:
         optimizer = optax.adamw(rate, weight_decay=train.weight_decay)
     clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()

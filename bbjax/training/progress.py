@@ -3,32 +3,43 @@
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from typing import Any
 
-from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from bbjax.bars import bar
+from bbjax.config.keys import Settings
 from bbjax.errors import UserError
 from bbjax.machine import hardware
-from bbjax.runs import Run
-from bbjax.settings import Settings
+from bbjax.runs.folder import Run
 from bbjax.training.devices import is_first_process
+from bbjax.training.stages import frames_left
 
 log = logging.getLogger(__name__)
+
+Callback = Callable[[dict[str, Any]], object]
 
 _LONG_RUN_HOURS = 6
 
 
 class Progress(contextlib.ExitStack):
-    """The progress bar, `metrics.jsonl` and TensorBoard, from step `start` on.
+    """The progress bar, `metrics.jsonl`, TensorBoard and a callback, from step `start` on.
 
     Only the first of several processes shows or writes anything.
+
+    Attributes:
+        frames_per_step: In the current stage.
+        mse: The factor and the words with which a validation error is shown.
     """
 
-    def __init__(self, run: Run, settings: Settings, start: int, devices: int = 1) -> None:
+    def __init__(
+        self, run: Run, settings: Settings, start: int, devices: int, callback: Callback | None
+    ) -> None:
         super().__init__()
         self._run, self._settings, self._train = run, settings, settings.train
         self._devices, self._writes, self._board = devices, is_first_process(), None
+        self._callback, self.frames_per_step, self.mse = callback, 0, (1.0, "MSE")
         if self._writes:
             if self._train.tensorboard:
                 self._board = self.enter_context(_tensorboard(run, start))
@@ -36,13 +47,10 @@ class Progress(contextlib.ExitStack):
         earlier = run.rows()
         self._began = time.monotonic() - (earlier[-1]["wall_seconds"] if earlier else 0)
         self._mark = (start, time.monotonic())
-        self.enter_context(logging_redirect_tqdm([logging.getLogger("bbjax")]))
-        hidden = None if self._writes else True
-        self._bar = self.enter_context(
-            tqdm(
-                total=self._train.steps, initial=start, unit="step", disable=hidden, smoothing=0.02
-            )
-        )
+        if logging.getLogger("bbjax").handlers:
+            self.enter_context(logging_redirect_tqdm([logging.getLogger("bbjax")]))
+        shown = {"total": self._train.steps, "initial": start, "unit": "step", "smoothing": 0.02}
+        self._bar = self.enter_context(bar(None, not self._writes, **shown))
 
     def tick(self, steps: int = 1) -> None:
         self._bar.update(steps)
@@ -55,7 +63,7 @@ class Progress(contextlib.ExitStack):
         return (time.monotonic() - self._mark[1]) / max(1, step - self._mark[0])
 
     def announce_duration(self, step: int) -> None:
-        seconds = self.seconds_per_step(step) * (self._train.steps - step)
+        seconds = self._seconds_left(step, self.seconds_per_step(step))
         if seconds > 3600 * _LONG_RUN_HOURS:
             name = self._settings.name.partition(":")[0]
             log.warning(
@@ -67,22 +75,32 @@ class Progress(contextlib.ExitStack):
     def log(self, step: int, seconds_per_step: float, values: dict[str, Any]) -> None:
         if not self._writes:
             return
-        speed = self._train.batch_size * self._train.clip_frames / seconds_per_step
+        speed = self.frames_per_step / seconds_per_step
         numbers = values | {"frames_per_second": round(speed, 1)}
         wall = round(time.monotonic() - self._began, 1)
         machine = {"wall_seconds": wall, "hardware": hardware(), "devices": self._devices}
-        self._run.log({"step": step, **numbers, **machine})
+        self._row = {"step": step, **numbers, **machine}
+        self._run.log(self._row)
         if self._board:
             for name, value in numbers.items():
                 self._board.add_scalar(name, float(value), step)
         summary = f"loss {values['loss']:.4g}, {speed:,.0f} frames/s"
         self._bar.set_postfix_str(summary, refresh=False)
         if "one_step_mse" in values:
-            summary += f"; validation MSE {values['one_step_mse']:.3g} at one step"
-            summary += f", {values['rollout_mse']:.3g} rolled out"
+            scale, name = self.mse
+            summary += f"; validation {name} {scale * values['one_step_mse']:.3g} at one step"
+            summary += f", {scale * values['rollout_mse']:.3g} rolled out"
         if self._bar.disable or "one_step_mse" in values:
-            left = duration(seconds_per_step * (self._train.steps - step))
+            left = duration(self._seconds_left(step, seconds_per_step))
             log.info("Step %d/%d: %s; %s left.", step, self._train.steps, summary, left)
+
+    def call_back(self) -> None:
+        """With the latest row. Its checkpoint is saved by now, so the callback may raise."""
+        if self._writes and self._callback:
+            self._callback(self._row)
+
+    def _seconds_left(self, step: int, seconds_per_step: float) -> float:
+        return seconds_per_step * frames_left(self._settings, step) / self.frames_per_step
 
 
 def duration(seconds: float) -> str:

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from bbjax.config.keys import TrainSettings
 from bbjax.models.base import Lesson
-from bbjax.settings import TrainSettings
 
 
 def lesson_for(train: TrainSettings, step: jax.Array, key: jax.Array) -> Lesson:

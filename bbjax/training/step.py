@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 
+from bbjax.config.keys import Settings, TrainSettings
+from bbjax.errors import require
+from bbjax.models import init_variables
 from bbjax.models.base import Model, Variables
-from bbjax.models.compiler import jit_for
-from bbjax.models.registry import init_variables
-from bbjax.settings import Settings
+from bbjax.nn.cpu.compiler import jit_for
 from bbjax.training.devices import replicated
-from bbjax.training.gradient import make_gradient
+from bbjax.training.gradient import Figures, make_gradient
 from bbjax.training.optimizers import make_optimizer
 from bbjax.training.regimes import lesson_for
 
@@ -36,12 +37,28 @@ class TrainState:
     optimizer: Any
 
 
-Update = Callable[[TrainState, Any], tuple[TrainState, jax.Array]]
+Update = Callable[[TrainState, Any], tuple[TrainState, Figures]]
 
 
 def fresh_variables(model: Model, settings: Settings) -> Variables:
     train = settings.train
-    return init_variables(model, jax.random.key(settings.seed), train.context, train.horizon)
+    variables = init_variables(model, jax.random.key(settings.seed), train.context, train.horizon)
+    if train.symmetric:
+        params = variables["params"]
+        variables["params"] = jax.tree.map(_as_large_as, _tie_of(model, train)(params), params)
+    return variables
+
+
+def _as_large_as(array: jax.Array, other: jax.Array) -> jax.Array:
+    """A mean of random weights is smaller than they are, and would pass on too little."""
+    return array * jnp.linalg.norm(other) / jnp.linalg.norm(array)
+
+
+def _tie_of(model: Any, train: TrainSettings) -> Callable[[Any], Any]:
+    if not train.symmetric:
+        return lambda params: params
+    require(hasattr(model, "tied"), "train.symmetric is for the paper's convolutional models")
+    return model.tied  # type: ignore[no-any-return]
 
 
 def initial_state(settings: Settings, variables: Variables) -> TrainState:
@@ -52,50 +69,54 @@ def initial_state(settings: Settings, variables: Variables) -> TrainState:
     )
 
 
-def make_step(model: Model, settings: Settings, mesh: Mesh | None = None) -> Update:
-    """Returns `(state, clips) -> (state, loss)`. The state that goes in is used up."""
-    return jit_for(model, _update(model, settings, mesh), donate_argnums=0)
-
-
 def make_steps(
     model: Model, settings: Settings, mesh: Mesh, cut: Callable[[Any, jax.Array], jax.Array]
 ) -> jax.stages.Wrapped:
-    """Returns `(state, stored, orders, count) -> (state, losses)`: many updates in one dispatch.
+    """Returns `(state, stored, requests, count) -> (state, figures)`: one dispatch's updates.
 
-    Update `i` learns from `cut(stored, orders[i])`. The count may change without a new compilation.
+    Update `i` learns from `cut(stored, requests[i])`, and fills entry `i` of each figure. The count
+    may change without a new compilation. The state that goes in is used up.
     """
     update = _update(model, settings, mesh)
 
-    def run(state: TrainState, stored: Any, orders: jax.Array, count: Any) -> Any:
-        def step(index: Any, carry: Any) -> Any:
-            state, loss = update(carry[0], cut(stored, orders[index]))
-            return state, carry[1].at[index].set(loss)
+    def run(state: TrainState, stored: Any, requests: jax.Array, count: Any) -> Any:
+        def one(state: TrainState, index: Any) -> Any:
+            return update(state, cut(stored, requests[index]))
 
-        return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(orders))))
+        if len(requests) == 1:
+            state, figures = one(state, 0)
+            return state, jax.tree.map(jnp.atleast_1d, figures)
+
+        def step(index: Any, carry: Any) -> Any:
+            state, figures = one(carry[0], index)
+            return state, jax.tree.map(lambda row, v: row.at[index].set(v), carry[1], figures)
+
+        empty = {name: jnp.zeros(len(requests)) for name in jax.eval_shape(one, state, 0)[1]}
+        return jax.lax.fori_loop(0, count, step, (state, empty))
 
     return jit_for(model, run, donate_argnums=0, out_shardings=replicated(mesh))
 
 
-def _update(model: Model, settings: Settings, mesh: Mesh | None) -> Update:
+def _update(model: Model, settings: Settings, mesh: Mesh) -> Update:
     train, optimizer = settings.train, make_optimizer(settings.train)
-    gradient_of = make_gradient(model, train, mesh)
+    gradient_of, tie = make_gradient(model, train, mesh), _tie_of(model, train)
 
-    def update(state: TrainState, clips: jax.Array) -> tuple[TrainState, jax.Array]:
+    def update(state: TrainState, clips: jax.Array) -> tuple[TrainState, Figures]:
         key = jax.random.fold_in(jax.random.key(settings.seed), state.step)
         lesson = lesson_for(train, state.step, key)
         params = state.raw_params if train.average else state.variables["params"]
         with jax.default_matmul_precision(settings.precision):
-            loss, gradient, updated = gradient_of(
+            figures, gradient, updated = gradient_of(
                 state.variables | {"params": params}, clips, lesson
             )
-            changes, optimizer_state = optimizer.update(gradient, state.optimizer, params)
-        kept = params = optax.apply_updates(params, changes)
+            changes, optimizer_state = optimizer.update(tie(gradient), state.optimizer, params)
+        kept = params = tie(optax.apply_updates(params, changes))
         if train.average:
             # Early on the average is short, or the initial weights would linger in it.
             rate = jnp.maximum(1 - train.average, 9 / (10 + state.step))
             kept = optax.incremental_update(params, state.variables["params"], rate)
         variables = state.variables | updated | {"params": kept}
         raw_params = params if train.average else None
-        return TrainState(state.step + 1, variables, raw_params, optimizer_state), loss
+        return TrainState(state.step + 1, variables, raw_params, optimizer_state), figures
 
     return update

@@ -1,13 +1,14 @@
 """Keeps the devices busy: many steps to a dispatch, and the host one dispatch ahead."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from bbjax.config.keys import Settings
 from bbjax.models.base import Model
-from bbjax.settings import Settings
 from bbjax.training.devices import replicated, spread
 from bbjax.training.feeds import Feed
 from bbjax.training.memory import require_room
@@ -29,8 +30,8 @@ class Stepper:
     ) -> None:
         self.step, self._feed, self._burst = int(state.step), feed, 1
         self.state = spread(state, replicated(mesh))
-        self._losses: list[tuple[jax.Array, int]] = []
-        example = (self.state, feed.stored, feed.orders(range(1)), 1)
+        self._figures: list[tuple[dict[str, Any], int]] = []
+        example = (self.state, feed.stored, feed.requests(range(1)), 1)
         self._steps = make_steps(model, settings, mesh, feed.cut).lower(*example).compile()
         require_room(self._steps, len(mesh.local_devices))
 
@@ -42,17 +43,20 @@ class Stepper:
         """Takes steps until `goal`, or until `halt()` after a dispatch, and waits for them."""
         while self.step < goal:
             count = min(self._burst, goal - self.step)
-            orders = self._feed.orders(range(self.step, self.step + count))
-            self.state, losses = self._steps(self.state, self._feed.stored, orders, count)
-            jax.block_until_ready(self._losses[-1:])
-            self._losses.append((losses, count))
+            requests = self._feed.requests(range(self.step, self.step + count))
+            self.state, figures = self._steps(self.state, self._feed.stored, requests, count)
+            jax.block_until_ready(self._figures[-1:])
+            self._figures.append((figures, count))
             self.step += count
             tick(count)
             if halt():
                 break
-        jax.block_until_ready(self._losses[-1:])
+        jax.block_until_ready(self._figures[-1:])
 
-    def take_loss(self) -> float:
-        """The mean since it was last taken."""
-        losses, self._losses = [np.asarray(found)[:count] for found, count in self._losses], []
-        return float(np.concatenate(losses).mean())
+    def take_figures(self) -> dict[str, float]:
+        """The loss and the model's other figures: their means since they were last taken."""
+        taken, self._figures = self._figures, []
+        return {
+            name: float(np.concatenate([np.asarray(f[name])[:count] for f, count in taken]).mean())
+            for name in taken[0][0]
+        }

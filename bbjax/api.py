@@ -1,0 +1,211 @@
+"""The Python interface. It returns values and raises `UserError`; it never prints or exits.
+
+Each function imports its own work, so that none waits for libraries that only another needs.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bbjax import worlds
+from bbjax.data.io.reader import read_videos
+from bbjax.evaluation import comparison
+from bbjax.evaluation.scoring import score
+from bbjax.files import local_path
+from bbjax.quiet import quiet_libraries
+from bbjax.worlds import simulate
+
+if TYPE_CHECKING:
+    from bbjax.config.reading import Config
+    from bbjax.data.measures import Metric
+    from bbjax.jobs.evaluate import Scorable
+    from bbjax.jobs.finished import FinishedRun
+    from bbjax.jobs.inputs import Data
+    from bbjax.jobs.results import Scored
+    from bbjax.jobs.study import Outcome
+    from bbjax.runs.predictor import Predictor
+    from bbjax.tables import Table
+
+__all__ = ["score", "simulate"]
+
+Overrides = Mapping[str, Any] | None
+Folder = str | Path
+
+
+@quiet_libraries()
+def train(
+    config: Config,
+    workdir: Folder | None = None,
+    *,
+    data: Data = None,
+    overrides: Overrides = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    report: bool = True,
+) -> FinishedRun:
+    """Trains a model, or resumes its run, and scores it.
+
+    Args:
+        config: A bundled name or a `.py` file, with a `:variant` if wanted; or a ConfigDict.
+        workdir: The run's folder; by default `runs/NAME`.
+        data: Your videos: a path, an array such as `[N, T, H, W, C]`, or a list of arrays.
+        overrides: Config keys and their values, as in `{"train.steps": 500}`.
+        callback: Gets each logged row. If it raises, the run stops at its last checkpoint.
+        metrics: Further functions of predicted and true frames, which give `[N, T]`, by name.
+        report: Whether to draw the report.
+
+    Returns:
+        The run, with its `results`, its `model`, its `log` and its `folder`.
+
+    Raises:
+        Interrupted: After Ctrl-C or SIGTERM, once the run has saved.
+    """
+    from bbjax.jobs.train import train
+
+    return train(config, workdir, data, overrides, callback, metrics, report)
+
+
+def evaluate(
+    model: Scorable,
+    config: Config | None = None,
+    workdir: Folder | None = None,
+    *,
+    data: Data = None,
+    overrides: Overrides = None,
+    metrics: Mapping[str, Metric] | None = None,
+    name: str | None = None,
+    report: bool = True,
+) -> dict[str, Any]:
+    """Scores a model or any function by the whole protocol, beside the baselines.
+
+    Args:
+        model: What `load` takes or gives; a run; or a function `(context, horizon)` from float32
+            `[N, T, H, W, C]` in [0, 1] to the next `horizon` frames in the same form.
+        config: Whose videos and protocol to use; by default the model's own.
+        workdir: Where to keep the results and a report; by default nothing is written.
+        data: Your videos, as for `train`. Their test split is scored.
+        overrides: `data.*`, `eval.*`, `model.*`, `seed` and `precision` keys, with their values.
+        metrics: As for `train`.
+        name: The label in tables.
+        report: Whether to draw the report in the workdir.
+
+    Returns:
+        What a run's `results.json` holds.
+    """
+    return scored(model, config, workdir, data, overrides, metrics, name, report).results
+
+
+@quiet_libraries()
+def scored(
+    model: Scorable,
+    config: Config | None = None,
+    workdir: Folder | None = None,
+    data: Data = None,
+    overrides: Overrides = None,
+    metrics: Mapping[str, Metric] | None = None,
+    name: str | None = None,
+    report: bool = True,
+) -> Scored:
+    """`evaluate`, with the files that it wrote. Its `str` is the table of scores."""
+    from bbjax.jobs.evaluate import evaluate
+
+    return evaluate(model, config, workdir, data, overrides, metrics, name, report)
+
+
+@quiet_libraries()
+def load(source: str | os.PathLike[str]) -> Predictor:
+    """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name."""
+    from bbjax.runs.trained import load
+
+    return load(source if isinstance(source, str) else Path(source))
+
+
+def compare(runs: Iterable[str | os.PathLike[str]], output: Folder = "report") -> Path:
+    """Sets runs, or workdirs of `evaluate`, side by side in one report. Returns its page."""
+    from bbjax.report.page import write_report
+    from bbjax.runs import Run
+
+    output, folders = local_path(output), dict.fromkeys(os.fspath(run) for run in runs)
+    return write_report([Run(folder) for folder in folders], output)
+
+
+@quiet_libraries()
+def export(workdir: str | os.PathLike[str], output: Folder) -> None:
+    """Saves a run's best weights and its config as one `.npz`."""
+    from bbjax.runs.trained import open_trained
+
+    open_trained(local_path(os.fspath(workdir))).export(local_path(output))
+
+
+@quiet_libraries()
+def predict_file(
+    model: str | Path,
+    source: str | Path,
+    output: str | Path,
+    horizon: int = 20,
+    context: int | None = None,
+    seed: int = 0,
+    reading: tuple[str, str, str] = ("", "", ""),
+) -> None:
+    """Continues the videos of a file. `reading` is its layout, key and range, or empty to infer."""
+    from bbjax.jobs.predict import predict_file
+
+    predict_file(model, source, output, horizon, context, seed, reading)
+
+
+def score_files(
+    predicted: str | Path,
+    truth: str | Path,
+    reading: tuple[str, str, str] = ("", "", ""),
+    balls: bool | None = None,
+) -> dict[str, Any]:
+    """Every measure that needs no more than two files of frames, with its standard error."""
+    true = read_videos(truth, *reading)
+    # A blurred or blank prediction may say too little about its own axes and colours.
+    found = read_videos(predicted, *reading, like=true, keep_colour=true.frame_shape[-1] == 3)
+    if (found.frame_shape[-1], true.frame_shape[-1]) == (3, 1):
+        true = read_videos(truth, *reading, keep_colour=True)
+    return comparison.compare(found, true, functools.partial(worlds.recognise, balls=balls))
+
+
+@quiet_libraries()
+def generate(
+    config: Config = "seq2seq", output: Folder | None = None, overrides: Overrides = None
+) -> Path | None:
+    """Builds a config's dataset, exports it to `output`, and returns its TFDS folder, if any."""
+    from bbjax.jobs.generate import generate
+
+    return generate(config, output, overrides)
+
+
+@quiet_libraries()
+def inspect(workdir: str | os.PathLike[str], data: Data = None) -> tuple[Table | None, Path]:
+    """Adds a run's hidden states to its report. Returns their read-out, if any, and the page."""
+    from bbjax.jobs.inspect import inspect
+
+    return inspect(os.fspath(workdir), data)
+
+
+@quiet_libraries()
+def study(
+    config: str,
+    workdir: Folder | None = None,
+    overrides: Overrides = None,
+    index: int | None = None,
+    dry_run: bool = False,
+) -> Outcome:
+    """Runs a group of runs, or only the one of `index`, and writes one report."""
+    from bbjax.jobs.study import study
+
+    return study(config, workdir, overrides, index, dry_run)
+
+
+def join_cluster(coordinator: str, processes: int, process_id: int) -> None:
+    """Makes the next `train` one of several processes. Call it before JAX computes anything."""
+    from bbjax.training.devices import join_cluster
+
+    join_cluster(coordinator, processes, process_id)

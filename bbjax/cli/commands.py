@@ -1,0 +1,93 @@
+"""Each command: one call of the Python interface, and what it prints."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace as Flags
+
+from bbjax import api
+from bbjax.errors import require
+from bbjax.files import local_path, to_json
+from bbjax.tables import as_text
+
+
+def run(flags: Flags) -> None:
+    if flags.command not in ("score", "report"):
+        _keep_compiled_programs()
+    globals()[f"_{flags.command}"](flags)
+
+
+def _keep_compiled_programs() -> None:
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "bbjax" / "compiled"))
+
+
+def _train(flags: Flags) -> None:
+    cluster = (flags.coordinator, flags.processes, flags.process_id)
+    given = [value is not None for value in cluster]
+    require(all(given) or not any(given), "--coordinator, --processes and --process-id go together")
+    if all(given):
+        api.join_cluster(*cluster)
+    run = api.train(flags.config, flags.workdir, overrides=flags.overrides, report=flags.report)
+    if run.scored:
+        print(run.scored)
+
+
+def _eval(flags: Flags) -> None:
+    require(flags.workdir or flags.model, "give --workdir or --model")
+    workdir = local_path(flags.workdir or Path("runs", f"{Path(flags.model).stem}-eval"))
+    has_run = (workdir / "config.json").is_file()
+    require(flags.model or has_run, f"no run in {workdir}: it has no config.json")
+    overrides = flags.overrides | (
+        {"eval.videos": 0, "eval.window_stride": 1} if flags.full else {}
+    )
+    model = flags.model or workdir
+    print(api.scored(model, flags.config, workdir, overrides=overrides, report=flags.report))
+
+
+def _predict(flags: Flags) -> None:
+    files, reading = (
+        (flags.model, flags.input, flags.output),
+        (flags.layout, flags.key, flags.range),
+    )
+    api.predict_file(*files, flags.horizon, flags.context, flags.seed, reading)
+
+
+def _score(flags: Flags) -> None:
+    reading = flags.layout, flags.key, flags.range
+    print(to_json(api.score_files(flags.input, flags.truth, reading, flags.balls)))
+
+
+def _generate(flags: Flags) -> None:
+    dataset = api.generate(flags.config, flags.output, flags.overrides)
+    for label, path in (("Exported", flags.output), ("Dataset", dataset)):
+        if path:
+            print(f"{label}: {path}")
+
+
+def _report(flags: Flags) -> None:
+    print(f"Report: {api.compare(flags.runs, flags.output)}")
+
+
+def _study(flags: Flags) -> None:
+    done = api.study(flags.config, flags.workdir, flags.overrides, flags.index, flags.dry_run)
+    if done.schedule:
+        print(as_text(done.schedule))
+    if done.report:
+        print(f"Report: {done.report}")
+    failed = list(done.failures)
+    require(not failed, f"{len(failed)} of {len(done.runs)} runs failed: {', '.join(failed)}")
+
+
+def _inspect(flags: Flags) -> None:
+    table, page = api.inspect(flags.workdir)
+    if table:
+        print(as_text(table))
+    print(f"Report: {page}")
+
+
+def _export(flags: Flags) -> None:
+    api.export(flags.workdir, flags.output)
+    print(f"Exported: {flags.output}")

@@ -1,1 +1,0 @@
-"""One module for each command. Its `run` takes the parsed flags."""

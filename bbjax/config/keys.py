@@ -1,0 +1,227 @@
+"""Every config key, with its type, its default and the values it may take."""
+
+import dataclasses
+from typing import Any
+
+from bbjax.errors import require
+
+SPLITS = ("train", "validation", "test")
+MAX_FRAME_SIDE = 4096
+MAX_DECODED_BYTES = 16 * 2**30
+
+
+def _at_least(section: str, settings: Any, minimum: int, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        require(value >= minimum, f"{section}.{name} must be at least {minimum}, not {value}")
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+
+
+def _one_of(key: str, value: str, *choices: str) -> None:
+    require(value in choices, f"{key} must be one of {', '.join(choices)}, not {value!r}")
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    """The `data.*` keys. The defaults are the paper's dataset; docs/configs.md explains each.
+
+    Attributes:
+        options: The keys that the world adds. They read as attributes too.
+    """
+
+    source: str = "tfds"
+    cache_dir: str = ""
+    seed: int = 0
+    size: int = 60
+    frames: int = 40
+    train_videos: int = 6000
+    validation_videos: int = 1200
+    test_videos: int = 1200
+    noise: float = 0.0
+    path: str = ""
+    layout: str = ""
+    key: str = ""
+    range: str = ""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if ":" not in self.source:
+            _one_of("data.source", self.source, "tfds", "simulate", "module:Class")
+        _at_least("data", self, 0, "seed", "noise")
+        _at_least("data", self, 1, "frames", "train_videos", "validation_videos", "test_videos")
+        require(8 <= self.size <= MAX_FRAME_SIDE, f"data.size must be from 8 to {MAX_FRAME_SIDE}")
+        largest = max(self.train_videos, self.validation_videos, self.test_videos)
+        require(
+            largest * self.frames * self.size**2 <= MAX_DECODED_BYTES,
+            f"{largest} videos of {self.frames} frames of {self.size} x {self.size} are past the "
+            f"limit of {MAX_DECODED_BYTES >> 30} GiB for a split",
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["options"][name]
+        except KeyError:
+            raise AttributeError(f"no config key data.{name}") from None
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "DataSettings":
+        own = {field.name for field in dataclasses.fields(cls)} - {"options"}
+        options = {key: value for key, value in values.items() if key not in own}
+        return cls(**{k: v for k, v in values.items() if k in own}, options=_with_tuples(options))
+
+    @property
+    def origin(self) -> str:
+        """`source`, but alike for the two that give the same videos."""
+        return "simulate" if self.source == "tfds" else self.source
+
+    def videos_in(self, split: str) -> int:
+        return int(getattr(self, f"{split}_videos"))
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    """The `train.*` keys. The defaults are the paper's: 375 steps make one of its epochs."""
+
+    steps: int = 37_500
+    batch_size: int = 16
+    context: int = 8
+    horizon: int = 8
+    clip_start: str = "random"
+    augment: bool = False
+    regime: str = "forced"
+    level_steps: int = 3750
+    placement: str = "last"
+    optimizer: str = "adam"
+    learning_rate: float = 0.001
+    warmup_steps: int = 0
+    decay_fraction: float = 0.0
+    weight_decay: float = 0.0
+    clip_norm: float = 0.0
+    average: float = 0.0
+    init_from: str = ""
+    select: str = "rollout"
+    validation_videos: int = 64
+    log_every: int = 25
+    checkpoint_every: int = 375
+    tensorboard: bool = False
+    remat: bool = False
+    accumulate: int = 1
+    feed: str = "auto"
+    symmetric: bool = False
+    stages: tuple[dict[str, Any], ...] = ()
+
+    def __post_init__(self) -> None:
+        _at_least("train", self, 1, "steps", "batch_size", "context", "horizon", "level_steps")
+        _at_least("train", self, 1, "validation_videos", "log_every", "checkpoint_every")
+        _at_least("train", self, 1, "accumulate")
+        _at_least("train", self, 0, "warmup_steps", "weight_decay", "clip_norm")
+        _one_of("train.regime", self.regime, "forced", "blind", "curriculum", "growing")
+        _one_of("train.placement", self.placement, "last", "random")
+        _one_of("train.clip_start", self.clip_start, "first", "random")
+        _one_of("train.optimizer", self.optimizer, "adam", "muon", "soap")
+        _one_of("train.select", self.select, "rollout", "one_step", "last")
+        _one_of("train.feed", self.feed, "auto", "device", "host")
+        require(
+            self.batch_size % self.accumulate == 0,
+            f"train.batch_size ({self.batch_size}) must be a multiple of train.accumulate "
+            f"({self.accumulate})",
+        )
+        for stage in self.stages:
+            steps = stage.get("steps") if isinstance(stage, dict) else None
+            require(isinstance(steps, int) and steps > 0, "each of train.stages needs its steps")
+        require(self.learning_rate > 0, "train.learning_rate must be positive")
+        require(0 <= self.decay_fraction <= 1, "train.decay_fraction must be from 0 to 1")
+        require(0 <= self.average < 1, "train.average must be from 0 up to 1")
+
+    @property
+    def clip_frames(self) -> int:
+        return self.context + self.horizon
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalSettings:
+    """The `eval.*` keys. The defaults are the paper's protocol; 0 videos means all of them."""
+
+    context: int = 10
+    horizon: int = 20
+    videos: int = 0
+    window_stride: int = 1
+    long_videos: int = 64
+    long_steps: int = 2000
+    split: str = "test"
+    metrics: str = ""
+
+    def __post_init__(self) -> None:
+        _at_least("eval", self, 1, "context", "horizon", "window_stride")
+        _at_least("eval", self, 0, "videos", "long_videos", "long_steps")
+        _one_of("eval.split", self.split, "test", "validation")
+
+    @property
+    def clip_frames(self) -> int:
+        return self.context + self.horizon
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A whole config, as the typed values that code below the entry points takes."""
+
+    model: dict[str, Any]
+    name: str = ""
+    seed: int = 0
+    precision: str = "default"
+    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    train: TrainSettings = dataclasses.field(default_factory=TrainSettings)
+    eval: EvalSettings = dataclasses.field(default_factory=EvalSettings)
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**31, f"seed must be from 0 up to 2^31, not {self.seed}")
+        _one_of("precision", self.precision, "default", "highest", "bfloat16")
+        if not self.data.path:
+            self.require_frames(self.data.frames)
+
+    @property
+    def clip_frames(self) -> tuple[int, int]:
+        """The length of the longest clip in training, and of a clip in scoring."""
+        train = self.train
+        staged = (
+            stage.get("train.context", train.context) + stage.get("train.horizon", train.horizon)
+            for stage in train.stages
+        )
+        return max([train.clip_frames, *staged]), self.eval.clip_frames
+
+    def require_frames(self, frames: int) -> None:
+        """Refuses videos of this length if training or scoring needs longer ones."""
+        short = [
+            f"{name}.context + {name}.horizon is {needed}"
+            for name, needed in zip(("train", "eval"), self.clip_frames, strict=True)
+            if needed > frames
+        ]
+        require(not short, f"the videos are too short, at {frames} frames: {' and '.join(short)}")
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Settings":
+        """Builds settings from nested dicts. A key that is absent takes its default."""
+        sections: dict[str, Any] = {
+            "model": _with_tuples(values["model"]),
+            "data": DataSettings.from_dict(values["data"]),
+            "train": TrainSettings(**_with_tuples(values["train"])),
+            "eval": EvalSettings(**values["eval"]),
+        }
+        return cls(**(values | sections))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Undoes `from_dict`."""
+        values = dataclasses.asdict(self)
+        values["data"] |= values["data"].pop("options")
+        return values
+
+    def flat(self) -> dict[str, Any]:
+        """Every value under its dotted key."""
+        flat: dict[str, Any] = {}
+        for name, value in self.to_dict().items():
+            inner = value.items() if isinstance(value, dict) else [("", value)]
+            flat |= {f"{name}.{key}".rstrip("."): leaf for key, leaf in inner}
+        return flat

@@ -1,0 +1,84 @@
+"""Config files and their variants: a name in, `Settings` out."""
+
+import copy
+import os
+import runpy
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ml_collections import ConfigDict
+
+from bbjax import worlds
+from bbjax.config.keys import Settings
+from bbjax.config.overrides import override
+from bbjax.data.recordings import IN_MEMORY
+from bbjax.errors import UserError, require
+from bbjax.files import local_path
+
+Config: TypeAlias = str | Path | ConfigDict
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the configs inside the package; a checkout has them beside it.
+CONFIG_DIR = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "configs"
+
+
+def bundled_configs(folder: Path = CONFIG_DIR) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.py"))
+
+
+def read_config(spec: str) -> ConfigDict:
+    """Runs `name[:variant]` or `file.py[:variant]`."""
+    return call_config(spec)[0]
+
+
+def load_settings(spec: Config, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Reads a config by its name or path, or copies a ConfigDict, and applies overrides."""
+    if isinstance(spec, ConfigDict):
+        config, name = copy.deepcopy(spec), spec.model.name.rpartition(":")[2]
+    else:
+        config, name, path = call_config(str(spec))
+        require(not isinstance(config, list), f"{path} is a study: run it with bbjax study")
+    config.name = config.name or name
+    return _settings_of(config, overrides or {})
+
+
+def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    """The same for the nested dicts of a stored config."""
+    return _settings_of(ConfigDict(values), overrides)
+
+
+def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
+    for key, value in overrides.items():
+        override(config, key, value)
+    values = config.to_dict()  # Only now do the derived values stop following.
+    data = values["data"]
+    local_path(data["cache_dir"])
+    if data["path"] and not data["path"].startswith(IN_MEMORY):
+        data["path"] = os.path.abspath(local_path(data["path"]))
+    settings = Settings.from_dict(values)
+    if not data["path"]:
+        worlds.build_world(settings.data)  # It checks its own keys.
+    return settings
+
+
+def call_config(spec: str, bundled: Path = CONFIG_DIR) -> tuple[Any, str, Path]:
+    """What a file's `get_config` returns, the name of that variant, and the file."""
+    source, colon, variant = spec.rpartition(":")
+    if not colon or variant.endswith(".py"):
+        source, variant = spec, ""
+    names = bundled_configs(bundled)
+    path = bundled / f"{source}.py" if source in names else Path(source)
+    require(
+        path.is_file() and path.suffix == ".py",
+        f"no config {source!r}: give a .py file or one of {', '.join(names)}",
+    )
+    if path.parent.resolve() != bundled.resolve():
+        sys.path.append(str(path.parent.resolve()))  # So that it finds a model beside it.
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if get_config is None:
+        raise UserError(f"{path} does not define get_config(variant)")
+    if variant:
+        return get_config(variant), f"{path.stem}:{variant}", path
+    return get_config(), path.stem, path

@@ -1,0 +1,66 @@
+"""Where videos come from. A source is opened once, and handed to training and scoring."""
+
+import abc
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bbjax.config.keys import DataSettings
+from bbjax.data.measures import Forecast, Measures
+from bbjax.data.videos import Videos, add_noise
+
+
+class Source(abc.ABC):
+    """Train, validation and test videos, and what else can be measured or foreseen in them.
+
+    Attributes:
+        name: What a report calls the videos.
+        frame_shape: `(H, W, C)`.
+        value_range: The stored values of black and of white.
+    """
+
+    name: str
+    frame_shape: tuple[int, ...]
+    value_range: tuple[float, float] = (0, 255)
+
+    def __init__(self, data: DataSettings) -> None:
+        self._data = data
+
+    @abc.abstractmethod
+    def split(self, name: str, limit: int = 0) -> Videos:
+        """The first `limit` videos of a split, or all. Held-out videos are all of one length."""
+
+    @abc.abstractmethod
+    def count(self, split: str) -> int:
+        """How many videos a split has."""
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """A digest that changes with the videos, and not with where they are kept."""
+
+    @abc.abstractmethod
+    def measures(self, videos: Videos) -> Measures:
+        """What can be measured in these videos of a split, beyond their pixels."""
+
+    def references(self, context: int) -> dict[str, Forecast]:
+        """Yardsticks that know more than a model may, for a context of so many frames."""
+        return {}
+
+    def extended(self, split: str, count: int, frames: int) -> Videos:
+        """A split's first videos, run on to so many frames if that can be done."""
+        return self.split(split, count)
+
+    def continued(
+        self, videos: Videos, ends: Sequence[int], length: int
+    ) -> Iterator[Iterator[np.ndarray]] | None:
+        """For each frame in `ends`, the true `length` frames up to it, in groups of videos."""
+        return None
+
+    def variant(self, data: DataSettings) -> "Source":
+        """The source under other `data.*` values, for a stage of training."""
+        return self
+
+    def shown(self, truth: np.ndarray, first: int) -> np.ndarray:
+        """What a model sees of the held-out videos that start with number `first`."""
+        return add_noise(truth, self._data.noise, np.random.default_rng([self._data.seed, first]))

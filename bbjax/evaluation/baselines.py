@@ -1,0 +1,41 @@
+"""Predictions that need no learning, and what it means to do no better."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from bbjax.data.measures import Forecast
+from bbjax.data.source import Source
+
+STUCK_ON_BLACK = (
+    "The model is stuck on black frames. If that lasts, try another seed, or a smaller "
+    "train.batch_size or train.learning_rate."
+)
+BEHIND_LAST_FRAME = "One step ahead, the model is no better than a copy of the last frame."
+_MEAN_FRAME_VIDEOS = 256
+
+
+def baselines(source: Source) -> dict[str, Forecast]:
+    train = source.split("train", _MEAN_FRAME_VIDEOS)
+    starts = (video.span(0, min(video.length, 1000)) for video in train.items)
+    mean_frame = np.mean([train.to_unit(start.raw()).mean(0) for start in starts], axis=0)
+
+    def repeating(choose: Callable[[np.ndarray], np.ndarray]) -> Forecast:
+        return lambda context, horizon: np.repeat(choose(context[:, -1:]), horizon, axis=1)
+
+    return {
+        "blank": repeating(np.zeros_like),
+        "mean_frame": repeating(lambda last: np.broadcast_to(mean_frame, last.shape)),
+        "last_frame": repeating(lambda last: last),
+    }
+
+
+def is_black(light: float, true_light: float) -> bool:
+    return light < 0.02 * true_light
+
+
+def beats_last_frame(results: Mapping[str, Any]) -> bool:
+    """False for a model that is stuck in any way: on black, the mean frame or grey shapes."""
+    ours, copied = (r["one_step"]["mse"] for r in (results, results["baselines"]["last_frame"]))
+    return ours["mean"] is not None and ours["mean"] < copied["mean"]

@@ -1,0 +1,1 @@
+"""The work behind each function of `bbjax.api`."""

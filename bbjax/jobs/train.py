@@ -1,0 +1,51 @@
+"""Trains or resumes a run, and scores it."""
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bbjax.config.reading import Config, load_settings
+from bbjax.data.measures import Metric
+from bbjax.evaluation.scoring import named_metrics
+from bbjax.jobs.finished import FinishedRun
+from bbjax.jobs.inputs import Data, opened, with_data
+from bbjax.jobs.results import score_and_keep
+from bbjax.runs import Run
+from bbjax.runs.trained import open_trained
+from bbjax.training import devices, loop
+from bbjax.training.progress import Callback
+
+
+def train(
+    config: Config,
+    workdir: str | Path | None,
+    data: Data,
+    overrides: Mapping[str, Any] | None,
+    callback: Callback | None,
+    metrics: Mapping[str, Metric] | None,
+    report: bool,
+) -> FinishedRun:
+    """Of several processes, all train; the first alone holds the lock, speaks and scores."""
+    settings = load_settings(config, with_data(overrides, data))
+    run = Run(workdir or Path("runs", settings.name.replace(":", "-")))
+    first = devices.is_first_process()
+    if not first:
+        logging.getLogger("bbjax").setLevel(logging.ERROR)
+    settings, source = opened(run.with_own_start(settings), data)
+    if first:
+        run.require_compatible(settings)
+    named_metrics(settings.eval.metrics)  # A mistyped name must not wait until the end.
+    model = loop.checked_model(settings, source)
+    with run.locked() if first else contextlib.nullcontext():
+        if first:
+            run.require_compatible(settings)  # Another process may have got there meanwhile.
+        devices.wait_for_others()
+        loop.train(model, settings, source, run, callback)
+        predictor = open_trained(run.folder).predictor()
+        devices.leave_cluster()
+        scored = (
+            score_and_keep(predictor, settings, source, run, metrics, report) if first else None
+        )
+    return FinishedRun(run.folder, predictor, scored)

@@ -1,0 +1,1 @@
+"""Layers, cells and the rollout, from which models are made."""

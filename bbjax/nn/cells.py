@@ -1,0 +1,129 @@
+"""The paper's LSTM cell, dense or convolutional, and stacks of it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from bbjax.nn.convolution import Conv
+from bbjax.nn.cpu.spectral import Packing, suits_spectral
+from bbjax.nn.products import Dense
+from bbjax.nn.rollout import Layout
+
+CellState = tuple[jax.Array, jax.Array]
+StackState = tuple[CellState, ...]
+Linear = Callable[[jax.Array], jax.Array]
+
+# For i, f, o and g. From half-shut gates, a layer whose `h` is the frame learns to paint a flat one
+# with its gates alone, and the layers below then get no gradient.
+_OPEN_BIASES = (3.0, 0.0, 4.0, -1.0)
+
+
+def _uniform_within(bound: float) -> nn.initializers.Initializer:
+    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return init  # type: ignore[return-value]
+
+
+def _open_gates(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+    return jnp.repeat(jnp.array(_OPEN_BIASES, dtype), shape[0] // 4)
+
+
+def lstm_update(
+    gates: jax.Array, c: jax.Array, forget_bias: float = 0.0, axis: int = -1
+) -> CellState:
+    """The next `(h, c)`, from the four gates' logits side by side."""
+    i, f, o, g = jnp.split(gates, 4, axis)
+    c = nn.sigmoid(f + forget_bias) * c + nn.sigmoid(i) * jnp.tanh(g)
+    return nn.sigmoid(o) * jnp.tanh(c), c
+
+
+class LSTMCell(nn.Module):
+    """An LSTM cell with no peepholes and no forget bias, initialised as in PyTorch.
+
+        i, f, o, g = W [x, h] + b
+        c' = sigmoid(f) c + sigmoid(i) tanh(g)
+        h' = sigmoid(o) tanh(c')
+
+    Attributes:
+        kernel: The side of the convolution `W`, or None for a dense `W`.
+        open_gates: Start `b` with the input and output gates open, on a dark frame.
+    """
+
+    kernel: int | None
+    open_gates: bool = False
+
+    @nn.compact
+    def __call__(
+        self, state: CellState, x: jax.Array, packed: Linear | None = None
+    ) -> tuple[CellState, jax.Array]:
+        """With `packed`, which is `W` and `b` for packed frames, the channels are on axis 1."""
+        h, c = state
+        if packed:
+            # Computing the gates again is quicker than storing them, and halves the memory.
+            update = jax.checkpoint(functools.partial(lstm_update, axis=1), prevent_cse=False)
+            h, c = update(packed(jnp.concatenate([x, h], axis=1)), c)
+            return (h, c), h
+        joined, width = jnp.concatenate([x, h], axis=-1), h.shape[-1]
+        fan_in = width if self.kernel is None else self.kernel**2 * joined.shape[-1]
+        init = _uniform_within(fan_in**-0.5)
+        bias_init: Any = _open_gates if self.open_gates else init
+        if self.kernel is None:
+            gates = Dense(4 * width, init, bias_init, name="gates")(joined)
+        else:
+            gates = Conv(4 * width, self.kernel, init, bias_init, name="gates")(joined)
+        h, c = lstm_update(gates, c)
+        return (h, c), h
+
+
+class Stack(nn.Module):
+    """Cells on top of each other, which together are a cell again.
+
+    Attributes:
+        widths: Each layer's channels or units.
+        kernels: Each layer's kernel size; empty for dense cells.
+        readout: Whether the output is a linear map of all layers' `h`, or just the last `h`.
+        open_gates: Whether the last layer's gates start open.
+    """
+
+    widths: tuple[int, ...]
+    kernels: tuple[int, ...]
+    readout: bool = False
+    open_gates: bool = False
+
+    @nn.compact
+    def __call__(
+        self, state: StackState, x: jax.Array, packed: Sequence[Linear] = ()
+    ) -> tuple[StackState, jax.Array]:
+        y, layers = x, []
+        for index, layer in enumerate(state):
+            kernel = self.kernels[index] if self.kernels else None
+            is_open = self.open_gates and index == len(state) - 1
+            cell = LSTMCell(kernel, is_open, name=f"layer_{index}")
+            layer, y = cell(layer, y, packed[index] if packed else None)
+            layers.append(layer)
+        if self.readout:
+            linear = packed[-1] if packed else Dense(x.shape[-1], name="readout")
+            y = linear(jnp.concatenate([h for h, _ in layers], axis=1 if packed else -1))
+        return tuple(layers), y
+
+    @nn.nowrap
+    def zero_state(self, x: jax.Array) -> StackState:
+        """The state before the first input, which is shaped like `x`."""
+        zeros = [jnp.zeros((*x.shape[:-1], width), x.dtype) for width in self.widths]
+        return tuple((zero, zero) for zero in zeros)
+
+    @nn.nowrap
+    def layout(self, x: jax.Array) -> Layout:
+        """Packed frames, where they are quicker. Each kernel is transformed once for all steps."""
+        if jax.default_backend() != "cpu" or not suits_spectral(self.widths, self.kernels, x.shape):
+            return Layout()
+        packing, params = Packing(*x.shape[:3]), self.variables["params"]
+        layers = [params[f"layer_{index}"]["gates"] for index in range(len(self.widths))]
+        maps = [packing.layer(**layer) for layer in layers]
+        maps += [packing.layer(**params["readout"])] if self.readout else []
+        return Layout(packing.pack, packing.unpack, (maps,))

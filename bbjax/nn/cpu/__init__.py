@@ -1,0 +1,1 @@
+"""Forms of the same arithmetic that are quicker on a CPU."""

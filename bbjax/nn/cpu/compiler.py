@@ -1,0 +1,22 @@
+"""Compiles a model's programs with the options that suit it on a CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+
+def pass_clips(model: Any) -> int:
+    """How many clips to take at once; 0 if it is no matter.
+
+    A model that `averages_clips` may say, in `cpu_pass_clips`, how many fit a CPU's caches.
+    """
+    return getattr(model, "cpu_pass_clips", 0) if jax.default_backend() == "cpu" else 0
+
+
+def jit_for(model: Any, function: Callable[..., Any], **arguments: Any) -> jax.stages.Wrapped:
+    options: dict[str, Any] = {}
+    if pass_clips(model) and jax.__version_info__ < (0, 11):
+        # This JAX's default library is up to twice as slow at the spectral form's products.
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    return jax.jit(function, compiler_options=options, **arguments)

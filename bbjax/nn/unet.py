@@ -1,0 +1,104 @@
+"""The network inside `steady`: a two-level U-Net on patches."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from bbjax.nn.convolution import convolve
+from bbjax.nn.patches import fold, unfold
+from bbjax.nn.symmetry import Layout, features, folded, joined, tied
+
+Layer = Callable[[jax.Array], jax.Array]
+
+
+def _normalised(x: jax.Array) -> jax.Array:
+    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-6)
+
+
+def _gated(x: jax.Array) -> jax.Array:
+    gate, value = jnp.split(x, 2, axis=-1)
+    return nn.silu(gate) * value
+
+
+class Weights(nn.Module):
+    """Holds a convolution's weights, and returns the convolution."""
+
+    symmetric: bool
+
+    @nn.compact
+    def __call__(self, inputs: Layout, outputs: Layout, size: int, variance: float) -> Layer:
+        rows, width = folded(inputs, size), outputs.shape[1]
+
+        def tie(matrix: jax.Array, rows: Layout) -> jax.Array:
+            return tied(matrix, rows, outputs) if self.symmetric else matrix
+
+        def init(key: jax.Array) -> jax.Array:
+            # Tied from the start, so the stored weights serve a model that is not symmetric too.
+            matrix = tie(jax.random.normal(key, (rows.shape[1], width)), rows)
+            return matrix * jnp.sqrt(variance / len(matrix)) / matrix.std()
+
+        kernel = tie(self.param("kernel", init), rows).reshape(size, size, -1, width)
+        bias = tie(self.param("bias", nn.initializers.zeros, (1, width)), 0 * rows[:, :1])
+        return lambda x: convolve(x, kernel) + bias[None, None]
+
+
+class UNet(nn.Module):
+    """Calling it gives a function, so that a rollout ties the weights once, not at every frame."""
+
+    width: int
+    fine_blocks: int
+    coarse_width: int
+    coarse_blocks: int
+    head: int
+    symmetric: bool
+
+    @nn.compact
+    def __call__(self, patch: Layout, window: int) -> Callable[[list[jax.Array]], list[jax.Array]]:
+        """Returns `[newest frame, *changes] -> [*three stages, next frame's logits]`."""
+        fine, coarse = features(self.width), features(self.coarse_width)
+        stem = self._layer("stem", joined(*[patch] * window), fine)
+        fine_in = self._blocks("fine_in", fine, self.fine_blocks)
+        down = self._layer("down", folded(fine, 2), coarse)
+        middle = self._blocks("coarse", coarse, self.coarse_blocks)
+        up = self._layer("up", coarse, folded(fine, 2), variance=0.1)
+        fine_out = self._blocks("fine_out", fine, self.fine_blocks)
+        head = self._layer("head", joined(fine, patch), features(2 * self.head))
+        logits = self._layer("logits", joined(features(self.head), fine), patch, variance=0.1)
+
+        def network(inputs: list[jax.Array]) -> list[jax.Array]:
+            frame = inputs[0]
+            early = fine_in(stem(2 * jnp.concatenate(inputs, -1)))
+            deep = middle(down(fold(early, 2)))
+            x = fine_out(early + unfold(up(deep), 2, early.shape[1:]))
+            detail = _gated(head(jnp.concatenate([_normalised(x), frame], -1)))
+            # The last term makes an untrained network roughly repeat the newest frame.
+            return [early, deep, x, 2 * logits(jnp.concatenate([detail, x], -1)) + (7 * frame - 4)]
+
+        return network
+
+    @nn.nowrap
+    def _layer(
+        self, name: str, inputs: Layout, outputs: Layout, size: int = 1, variance: float = 1.0
+    ) -> Layer:
+        return Weights(self.symmetric, name=name)(inputs, outputs, size, variance)
+
+    @nn.nowrap
+    def _blocks(self, name: str, layout: Layout, count: int) -> Layer:
+        """Residual, gated 3 x 3 convolutions."""
+        gated = features(layout.shape[1] // 2)
+        blocks = [
+            (
+                self._layer(f"{name}_{index}_mix", layout, layout, size=3),
+                self._layer(f"{name}_{index}_out", gated, layout, variance=0.1),
+            )
+            for index in range(count)
+        ]
+
+        def apply(x: jax.Array) -> jax.Array:
+            for mix, out in blocks:
+                x += out(_gated(mix(_normalised(x))))
+            return x
+
+        return apply

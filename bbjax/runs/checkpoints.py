@@ -1,0 +1,132 @@
+"""Orbax checkpoints: the two latest, in case one is damaged, and the best."""
+
+import contextlib
+import logging
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import orbax.checkpoint as ocp
+
+from bbjax.errors import UserError
+from bbjax.models.base import Variables
+
+log = logging.getLogger(__name__)
+
+State = TypeVar("State")  # A dataclass of arrays, with a `step` and `variables`.
+
+
+def _error(metrics: Any) -> float:
+    return float(metrics["validation_error"])
+
+
+def _manager(folder: Path) -> ocp.CheckpointManager:
+    policies = ocp.checkpoint_managers
+    best = policies.BestN(
+        get_metric_fn=_error, reverse=True, n=1, keep_checkpoints_without_metrics=False
+    )
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
+        best_fn=_error,
+        best_mode="min",
+        cleanup_tmp_directories=True,
+        # A failed save then raises where it is called, and the log never runs ahead of it.
+        enable_async_checkpointing=False,
+    )
+    return ocp.CheckpointManager(folder.absolute(), options=options)
+
+
+def _steps(folder: Path) -> list[int]:
+    """The finished checkpoints, newest first: Orbax gives a folder its number last of all."""
+    return sorted((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), reverse=True)
+
+
+class _OneAtATime(ocp.type_handlers.ArrayHandler):
+    """If one of several reads fails, each that is still under way prints a traceback."""
+
+    async def deserialize(self, infos: Any, args: Any = None) -> list[jax.Array]:
+        read = super().deserialize
+        return [(await read([info], [arg]))[0] for info, arg in zip(infos, args, strict=True)]
+
+
+def _restore(folder: Path, step: int, target: dict[str, Any]) -> dict[str, Any]:
+    """Reads the fields named in `target` onto this machine's device, whatever wrote them."""
+    sharding = jax.device_put(0, jax.local_devices()[0]).sharding
+    arguments = jax.tree.map(lambda _: ocp.ArrayRestoreArgs(sharding=sharding), target)
+    request = ocp.args.PyTreeRestore(target, restore_args=arguments, partial_restore=True)
+    registry = ocp.type_handlers.create_type_handler_registry((jax.Array, _OneAtATime()))
+    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=registry))
+    restored: dict[str, Any] = reader.restore(folder.absolute() / str(step) / "default", request)
+    jax.tree.map(_require_same_shape, target, restored)
+    return restored
+
+
+def _require_same_shape(expected: Any, found: Any) -> None:
+    if not isinstance(found, jax.Array) or expected.shape != found.shape:
+        raise ValueError(f"expected an array of {expected.shape}")
+
+
+def _stored_error(folder: Path, step: int) -> float:
+    """A checkpoint's validation error; infinite if it was saved without one."""
+    path = folder.absolute() / str(step) / "metrics"
+    if not path.exists():
+        return math.inf
+    return _error(ocp.Checkpointer(ocp.JsonCheckpointHandler("metrics")).restore(path))
+
+
+def restore_latest(folder: Path, target: State) -> State | None:
+    """The newest state that can be read. Damaged newer ones are set aside, never deleted."""
+    damaged: list[int] = []
+    for step in _steps(folder):
+        try:
+            _stored_error(folder, step)
+            state = type(target)(**_restore(folder, step, vars(target)))
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            log.debug("Checkpoint %d: %r", step, error)
+            damaged.append(step)
+            continue
+        for bad in damaged if jax.process_index() == 0 else []:
+            aside = Path(tempfile.mkdtemp(prefix=f"damaged-{bad}-", dir=folder.parent))
+            (folder / str(bad)).rename(aside / str(bad))
+            log.warning("Checkpoint %d is damaged; moved it to %s.", bad, aside)
+        return state
+    if damaged:
+        raise UserError(f"every checkpoint in {folder} is damaged; choose another --workdir")
+    return None
+
+
+def restore_best(folder: Path, target: Variables) -> tuple[Variables, int]:
+    """The readable weights with the lowest validation error, and their step."""
+    errors = dict.fromkeys(_steps(folder), math.inf)
+    for step in errors:
+        with contextlib.suppress(ValueError, KeyError, OSError):  # Damaged: it is tried last.
+            errors[step] = _stored_error(folder, step)
+    for step in sorted(errors, key=errors.__getitem__):
+        try:
+            return _restore(folder, step, {"variables": target})["variables"], step
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            log.debug("Checkpoint %d: %r", step, error)
+            log.warning("Checkpoint %d is damaged; trying another.", step)
+    raise UserError(f"{folder.parent} has no readable checkpoint yet")
+
+
+@contextlib.contextmanager
+def saver(folder: Path) -> Iterator[Callable[[Any, float | None], None]]:
+    """Yields `save(state, validation_error)`. A state saved without one is never the best."""
+
+    def save(state: Any, validation_error: float | None) -> None:
+        step = int(state.step)
+        metrics = None if validation_error is None else {"validation_error": validation_error}
+        try:
+            manager.save(step, args=ocp.args.PyTreeSave(vars(state)), metrics=metrics)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise UserError(
+                f"cannot save checkpoint {step} ({str(error)[:200]}); older ones are intact, "
+                "so free some disk space and rerun"
+            ) from error
+
+    with _manager(folder) as manager:
+        yield save

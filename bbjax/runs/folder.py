@@ -1,0 +1,116 @@
+"""A run's folder: its config, its lock and its log of metrics."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from bbjax.config.keys import Settings
+from bbjax.errors import UserError, require
+from bbjax.files import local_path, read_json, to_json, write_text
+from bbjax.runs.recipe import Recipe
+
+# These change neither what is learnt nor what "best" means, so a rerun may change them.
+_FREE_KEYS = {
+    *("name", "data.cache_dir", "eval.metrics"),
+    *("train.steps", "train.log_every", "train.checkpoint_every", "train.tensorboard"),
+    *("train.remat", "train.accumulate", "train.feed"),
+    *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),
+}
+_START = "open_gates"
+# The columns of the log. Any others are figures that a model's loss gave.
+LOGGED = (
+    *("step", "loss", "frames_per_second", "wall_seconds", "hardware", "devices"),
+    *("one_step_mse", "rollout_mse", "stuck_on_black"),
+)
+
+
+class Run:
+    """The files of one run. None of them names the folder, so it can be moved."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = local_path(folder)
+        self.config = self.folder / "config.json"
+        self.checkpoints = self.folder / "checkpoints"
+        self.metrics = self.folder / "metrics.jsonl"
+        self.results = self.folder / "results.json"
+        self.samples = self.folder / "samples.npz"
+        self.report = self.folder / "report"
+        self.states = self.folder / "states.npz"
+        self.readouts = self.folder / "readouts.json"
+
+    def recipe(self) -> Recipe:
+        require(self.config.is_file(), f"no run in {self.folder}: it has no config.json")
+        return Recipe.from_dict(read_json(self.config), self.config)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other writers out. The system frees the lock when a process dies."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"{self.folder} is in use by another bbjax process") from None
+        with held:
+            yield
+
+    def require_compatible(self, settings: Settings) -> None:
+        """Refuses to go on in a folder that holds some other run."""
+        require(not self.folder.is_file(), f"the workdir {self.folder} is a file")
+        if not self.config.exists():
+            owned = (self.checkpoints, self.metrics, self.results, self.samples, self.report)
+            taken = ", ".join(path.name for path in owned if path.exists())
+            require(not taken, f"{self.folder} already holds {taken}; choose another --workdir")
+            return
+        old, new = _defining(self.recipe().settings), _defining(self.with_own_start(settings))
+        changes = [
+            f"{key} is {old[key]!r} there, not {new[key]!r}"
+            for key in old
+            if key in new and old[key] != new[key]
+        ]
+        require(
+            not changes,
+            f"{self.folder} holds a different run ({'; '.join(changes)}); choose another --workdir",
+        )
+
+    def with_own_start(self, settings: Settings) -> Settings:
+        """A stored run keeps the start that it had, whatever the default has become."""
+        stored = self.recipe().settings.model if self.config.exists() else {}
+        if _START not in stored or _START not in settings.model:
+            return settings
+        return dataclasses.replace(settings, model=settings.model | {_START: stored[_START]})
+
+    def has_current_states(self) -> bool:
+        """Whether `bbjax inspect` has looked at the very weights that were scored."""
+        if not (self.states.exists() and self.readouts.exists() and self.results.exists()):
+            return False
+        return bool(read_json(self.readouts)["best_step"] == read_json(self.results)["best_step"])
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The logged metrics, less a last line that a crash cut short."""
+        text = self.metrics.read_text(encoding="utf-8") if self.metrics.exists() else ""
+        try:
+            return [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
+        except ValueError as error:
+            raise UserError(f"{self.metrics} is damaged: {error}") from error
+
+    def log(self, row: dict[str, Any]) -> None:
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(to_json(row, indent=None) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def rewind_log(self, step: int) -> None:
+        """Drops the rows after `step`, which a resumed run is about to log again."""
+        kept = (row for row in self.rows() if row["step"] <= step)
+        write_text(self.metrics, "".join(to_json(row, indent=None) + "\n" for row in kept))
+
+
+def _defining(settings: Settings) -> dict[str, Any]:
+    values = {key: value for key, value in settings.flat().items() if key not in _FREE_KEYS}
+    return values | {"data.source": settings.data.origin}

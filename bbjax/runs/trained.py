@@ -1,0 +1,129 @@
+"""Trained models: from a run's folder, an exported file, or the package."""
+
+import dataclasses
+import json
+import logging
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from bbjax.config.keys import Settings
+from bbjax.errors import UserError, require
+from bbjax.files import local_path, replacing, to_json
+from bbjax.models import build_model, count_parameters, init_variables
+from bbjax.models.base import Variables
+from bbjax.runs.folder import Run
+from bbjax.runs.predictor import Predictor
+from bbjax.runs.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+BUNDLED_DIR = Path(__file__).parents[1] / "weights"
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """Weights, the recipe that made them, and the record of their training."""
+
+    recipe: Recipe
+    variables: Variables
+    record: dict[str, Any]
+
+    @property
+    def parameters(self) -> int:
+        return count_parameters(self.variables)
+
+    def predictor(self) -> Predictor:
+        settings = self.recipe.settings
+        model = build_model(settings.model, self.recipe.frame_shape)
+        return Predictor(model, self.variables, settings.precision, self)
+
+    def under(self, settings: Settings) -> "Trained":
+        """The same weights with other `model.*` values, such as a governor, and precision."""
+        own = self.recipe.settings
+        changed = dataclasses.replace(own, model=settings.model, precision=settings.precision)
+        recipe = dataclasses.replace(self.recipe, settings=changed)
+        fits = settings.model == own.model or _fits(self.variables, recipe)
+        require(fits, "those model.* values need other weights")
+        return dataclasses.replace(self, recipe=recipe)
+
+    def export(self, path: Path) -> None:
+        """Writes one `.npz` of plain arrays and JSON, which `load` takes."""
+        require(path.suffix == ".npz", f"cannot write {path}: an exported model is a .npz")
+        arrays = traverse_util.flatten_dict(jax.device_get(self.variables), sep="/")
+        with replacing(path) as temporary:
+            np.savez(temporary, config=self.recipe.to_json(), record=to_json(self.record), **arrays)
+
+
+def load(source: str | Path) -> Predictor:
+    """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name."""
+    return open_trained(source).predictor()
+
+
+def open_trained(source: str | Path) -> Trained:
+    path = local_path(source)
+    bundled = {file.stem: file for file in sorted(BUNDLED_DIR.glob("*.npz"))}
+    # Users had run folders named for the paper's models before the package had their weights.
+    if isinstance(source, str) and source in bundled and (source == "steady" or not path.exists()):
+        return _from_file(bundled[source])
+    require(
+        path.exists(),
+        f"no model {str(source)!r}: give a run folder, an exported .npz or {', '.join(bundled)}",
+    )
+    return _from_run(Run(path)) if path.is_dir() else _from_file(path)
+
+
+def _expected(recipe: Recipe) -> Variables:
+    model = build_model(recipe.settings.model, recipe.frame_shape)
+    clip = recipe.settings.train.context, recipe.settings.train.horizon
+    shapes: Variables = jax.eval_shape(lambda: init_variables(model, jax.random.key(0), *clip))
+    return shapes
+
+
+def _fits(variables: Variables, recipe: Recipe) -> bool:
+    return bool(jax.tree.map(np.shape, variables) == jax.tree.map(np.shape, _expected(recipe)))
+
+
+def _from_run(run: Run) -> Trained:
+    from bbjax.runs.checkpoints import restore_best  # Orbax is slow to import.
+
+    recipe = run.recipe()
+    variables, step = restore_best(run.checkpoints, _expected(recipe))
+    last = (run.rows() or [{}])[-1]
+    record = {
+        "best_step": step,
+        "steps": last.get("step", step),
+        **{key: last.get(key) for key in ("wall_seconds", "hardware", "devices")},
+    }
+    return Trained(recipe, variables, record)
+
+
+def _from_file(path: Path) -> Trained:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        config, record = (json.loads(str(arrays.pop(name))) for name in ("config", "record"))
+    except (ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is not a model exported by bbjax ({error!r})") from error
+    recipe, variables = Recipe.from_dict(config, path), traverse_util.unflatten_dict(arrays, "/")
+    require(_fits(variables, recipe), f"the weights in {path} do not fit its config")
+    return Trained(recipe, variables, record)
+
+
+def borrow_weights(variables: Variables, source: str) -> Variables:
+    """Replaces fresh variables by a trained model's, wherever name and shape agree."""
+    ours = traverse_util.flatten_dict(variables, sep="/")
+    theirs = traverse_util.flatten_dict(open_trained(source).variables, sep="/")
+    shared = {k: v for k, v in theirs.items() if k in ours and ours[k].shape == v.shape}
+    share = sum(v.size for v in shared.values()) / sum(v.size for v in ours.values())
+    require(share > 0.5, f"train.init_from: only {share:.0%} of this model is in {source}")
+    fresh = ", ".join(sorted(set(ours) - set(shared)))
+    log.info("Starting from %s%s.", source, f", but for {fresh}" if fresh else "")
+    if unused := ", ".join(sorted(set(theirs) - set(ours))):
+        log.warning("This model has no place for %s.", unused)
+    borrowed: Variables = traverse_util.unflatten_dict(ours | jax.device_put(shared), sep="/")
+    return borrowed

@@ -1,0 +1,82 @@
+"""The worlds that can be simulated, and the opening of any source of videos.
+
+This is the one place that lists the bundled worlds. Each is a folder beside this file.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from bbjax import plugins
+from bbjax.config.keys import DataSettings, Settings
+from bbjax.data.io.reader import Arrays, read_videos
+from bbjax.data.measures import Measures
+from bbjax.data.recordings import IN_MEMORY, Recordings
+from bbjax.data.source import Source
+from bbjax.data.videos import Videos
+from bbjax.errors import UserError, require
+from bbjax.worlds.balls import measures as ball_measures
+from bbjax.worlds.balls import presentation as ball_presentation
+from bbjax.worlds.balls.simulation import Balls, simulate
+from bbjax.worlds.base import World
+from bbjax.worlds.presentation import Presentation, Results
+from bbjax.worlds.simulated import Simulated
+
+__all__ = ["Simulated", "simulate"]
+
+BUILT_IN: dict[str, type[World]] = {"tfds": Balls, "simulate": Balls}
+
+
+def world_class(source: str) -> type[World]:
+    """A bundled world, or `module:Class` from the Python path or the current folder."""
+    found = BUILT_IN.get(source)
+    if found is None:
+        require(":" in source, f"data.source must be {', '.join(BUILT_IN)} or module:Class")
+        found = plugins.find("world", source)
+    if not (isinstance(found, type) and issubclass(found, World)):
+        raise UserError(f"{source!r} is not a subclass of bbjax.World")
+    return found
+
+
+def default_options(source: str) -> dict[str, Any]:
+    """The `data.*` config keys that a world adds, with their defaults."""
+    options = {field.name: field.default for field in dataclasses.fields(world_class(source))}
+    taken = [field.name for field in dataclasses.fields(DataSettings) if field.name in options]
+    require(not taken, f"{source} has a field {', '.join(taken)}, which is a data.* key already")
+    return options
+
+
+def build_world(data: DataSettings) -> World:
+    keys = default_options(data.source)
+    return world_class(data.source)(**{k: v for k, v in data.options.items() if k in keys})
+
+
+def read_data(data: DataSettings, arrays: Arrays | None = None) -> Videos:
+    """The arrays, or else the files of `data.path`, read as the `data.*` keys say."""
+    require(
+        arrays is not None or not data.path.startswith(IN_MEMORY),
+        "this run was given arrays in Python: give them again, as `data`",
+    )
+    how = data.layout, data.key, data.range
+    return read_videos(data.path if arrays is None else arrays, *how, flag="--config.data.")
+
+
+def open_source(settings: Settings, videos: Videos | None = None) -> Source:
+    """A user's videos, which may have been read already, or else the config's world."""
+    data = settings.data
+    if not data.path:
+        return Simulated(data, build_world(data))
+    videos = videos or read_data(data)
+    settings.require_frames(int(videos.lengths.max()))
+    return Recordings(data, videos, settings.clip_frames, recognise)
+
+
+def recognise(truth: np.ndarray, balls: bool | None = None) -> Measures:
+    """The measures of the world that true videos show, or are said to show; else none."""
+    return ball_measures.seen_in(truth, balls)
+
+
+def presentation(results: Results) -> Presentation:
+    """How to show the scores of the videos on which `results` were measured."""
+    return ball_presentation.of(results) or Presentation()

@@ -1,0 +1,75 @@
+"""What bbjax knows about something that can be simulated."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from bbjax.config.keys import SPLITS
+from bbjax.data.measures import Forecast, Measures, Metric, Scores
+from bbjax.data.videos import to_bytes
+from bbjax.errors import require
+
+_STREAMS = ("fresh", *SPLITS)
+
+
+@dataclasses.dataclass(frozen=True)
+class World:
+    """Makes videos from random numbers. A subclass is a frozen dataclass that writes `video`.
+
+    Its fields, with their defaults, become `data.*` config keys.
+
+    Attributes:
+        dataset_name: Its folder in TFDS, for a bundled world.
+    """
+
+    dataset_name: ClassVar[str] = ""
+
+    def video(self, rng: np.random.Generator, frames: int, size: int) -> np.ndarray:
+        """One video `[frames, H, W, C]` in [0, 1]. `size` is `data.size`."""
+        raise NotImplementedError
+
+    def metrics(self) -> dict[str, Metric]:
+        """Functions of predicted and true `[N, T, H, W, C]` that give `[N, T]`."""
+        return {}
+
+    def references(self, context: int) -> dict[str, Forecast]:
+        """Yardsticks `(context, horizon) -> frames`, for a context of so many frames.
+
+        They may know the world's rules, as an oracle does, and are never scored as models.
+        """
+        return {}
+
+    def examples(
+        self, rngs: Sequence[np.random.Generator], frames: int, size: int
+    ) -> Iterator[Scores]:
+        """For each generator, a video's uint8 `frames` and any `[T, ...]` states behind them."""
+        for rng in rngs:
+            video = np.asarray(self.video(rng, frames, size))
+            who = f"{type(self).__name__}.video must give"
+            require(
+                video.ndim == 4 and len(video) == frames,
+                f"{who} [{frames}, H, W, C], not {video.shape}",
+            )
+            low, high = video.min(), video.max()
+            require(low > -1e-3 and high < 1 + 1e-3, f"{who} values in [0, 1], not {low} to {high}")
+            yield {"frames": to_bytes(video)}
+
+    def measures(self, size: int) -> Measures:
+        """Override this for measures that need the states."""
+        return Measures(self.metrics())
+
+    def continued(
+        self, states: Scores, ends: Sequence[int], length: int, size: int
+    ) -> Iterator[Iterator[np.ndarray]] | None:
+        """`Source.continued`, if videos can go on from their states."""
+        return None
+
+
+def generators(seed: int, stream: str, count: int) -> list[np.random.Generator]:
+    """One for each video, so that it does not depend on how many are made.
+
+    A stream is a split, or `fresh`. None can repeat another's videos.
+    """
+    return [np.random.default_rng([seed, _STREAMS.index(stream), n]) for n in range(count)]

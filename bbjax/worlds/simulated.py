@@ -1,0 +1,100 @@
+"""A world as a source of videos."""
+
+import dataclasses
+import functools
+import hashlib
+import importlib.util
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bbjax.bars import bar
+from bbjax.config.keys import SPLITS, DataSettings
+from bbjax.data.measures import Forecast, Measures, Scores
+from bbjax.data.source import Source
+from bbjax.data.videos import Videos, videos_in
+from bbjax.worlds.base import World, generators
+
+
+class Simulated(Source):
+    """Seeded videos, made in memory or read from their TFDS dataset, which holds the same ones."""
+
+    def __init__(self, data: DataSettings, world: World) -> None:
+        super().__init__(data)
+        self.world, self.name = world, world.dataset_name.replace("_", " ") or data.source
+        self.frame_shape = next(self._examples("train", 1))["frames"].shape[1:]
+
+    @property
+    def is_stored(self) -> bool:
+        """TFDS needs `array_record`, which has no wheel for Windows."""
+        libraries = ("tensorflow_datasets", "array_record")
+        return self._data.source == "tfds" and all(map(importlib.util.find_spec, libraries))
+
+    def split(self, name: str, limit: int = 0) -> Videos:
+        count = min(limit or self.count(name), self.count(name))
+        if not self.is_stored:
+            return _gathered(self._examples(name, count), name, count)
+        from bbjax.data.tfds_builder import read_split  # TFDS takes seconds to import.
+
+        return _gathered(read_split(self.dataset(), name, count), name, count)
+
+    def count(self, split: str) -> int:
+        return self._data.videos_in(split)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        data, options = self._data, dataclasses.astuple(self.world)
+        defining = [data.seed, *options, data.size, data.frames, *map(self.count, SPLITS)]
+        digest = hashlib.sha256(
+            repr([float(v) if type(v) is int else v for v in defining]).encode()
+        )
+        if not self.world.dataset_name:  # A user's code may change while its keys stay.
+            digest.update(next(self._examples("train", 1))["frames"].tobytes())
+        return digest.hexdigest()[:12]
+
+    def dataset(self) -> Any:
+        from bbjax.data.tfds_builder import Dataset
+
+        counts, names = (
+            {s: self.count(s) for s in SPLITS},
+            (self.world.dataset_name, self.fingerprint),
+        )
+        return Dataset(*names, counts, self._examples, self._data.cache_dir)
+
+    def measures(self, videos: Videos) -> Measures:
+        return self.world.measures(self._data.size)
+
+    def references(self, context: int) -> dict[str, Forecast]:
+        return self.world.references(context)
+
+    def extended(self, split: str, count: int, frames: int) -> Videos:
+        return _gathered(self._examples(split, count, frames), split, count)
+
+    def continued(
+        self, videos: Videos, ends: Sequence[int], length: int
+    ) -> Iterator[Iterator[np.ndarray]] | None:
+        return self.world.continued(videos.states, ends, length, self._data.size)
+
+    def variant(self, data: DataSettings) -> Source:
+        if data == self._data:
+            return self
+        world = dataclasses.replace(self.world, **data.options)
+        return Simulated(dataclasses.replace(data, source="simulate"), world)
+
+    def _examples(self, split: str, count: int, least_frames: int = 0) -> Iterator[Scores]:
+        data = self._data
+        rngs = generators(data.seed, split, count)
+        return self.world.examples(rngs, max(data.frames, least_frames), data.size)
+
+
+def _gathered(examples: Iterator[Scores], split: str, count: int) -> Videos:
+    first = next(examples)
+    arrays = {name: np.empty((count, *a.shape), a.dtype) for name, a in first.items()}
+    shown = {"desc": f"{split} videos", "total": count, "leave": False, "delay": 1}
+    for index, example in enumerate(bar(itertools.chain([first], examples), False, **shown)):
+        for name, array in arrays.items():
+            array[index] = example[name]
+    frames = arrays.pop("frames")
+    return Videos(videos_in(frames, "NTHWC"), frames.shape[2:], states=arrays)

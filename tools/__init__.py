@@ -1,0 +1,1 @@
+"""Programs that write the tables of the docs from the files in results/."""
