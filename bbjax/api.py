@@ -209,3 +209,12 @@ def join_cluster(coordinator: str, processes: int, process_id: int) -> None:
     from bbjax.training.devices import join_cluster
 
     join_cluster(coordinator, processes, process_id)
+
+
+def keep_compiled_programs() -> None:
+    """Has JAX keep what it compiles in `~/.cache/bbjax`, for later processes, as commands do."""
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "bbjax" / "compiled"))

@@ -8,6 +8,7 @@ import numpy as np
 from bbjax.config.keys import Settings
 
 CONTEXT, HORIZON = 10, 20
+TOLERANCE = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,3 +34,13 @@ class Case:
     @property
     def frames(self) -> int:
         return len(self.videos) * (self.videos.shape[1] + (0 if self.training else HORIZON))
+
+
+def largest_difference(found: Any, expected: Any) -> float:
+    """Between any two matching arrays, relative to the expected one's largest value."""
+    import jax  # PyTorch's processes import this module too, and must not load it.
+
+    gaps = jax.tree.map(
+        lambda a, b: np.abs(a - b).max() / (np.abs(b).max() + 1e-12), found, expected
+    )
+    return float(np.max(jax.tree.leaves(gaps)))

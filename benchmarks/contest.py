@@ -6,23 +6,26 @@ from typing import Any
 import jax
 
 from bbjax.config.reading import load_settings
-from benchmarks import in_jax, in_torch
-from benchmarks.device_check import TOLERANCE, largest_difference
+from benchmarks import in_jax
+from benchmarks.case import TOLERANCE, largest_difference
 from benchmarks.timing import in_turns
 
+_SIDES = ("benchmarks.in_jax", "benchmarks.in_torch")
 _PRECISIONS = {"float32": "highest", "tf32": "default", "bfloat16": "bfloat16"}
 
 
 def precisions() -> list[str]:
     """Those of this device."""
     on_cpu = jax.default_backend() == "cpu"
-    if not on_cpu and in_torch.DEVICE == "cpu":
-        raise SystemExit("JAX has a GPU but PyTorch has none; install a CUDA build of torch")
     return [name for name in _PRECISIONS if name != "tf32" or not on_cpu]
 
 
 def agreement(config: str, training: bool) -> tuple[float, float]:
     """The largest relative difference between the frameworks, and the operations for a video."""
+    from benchmarks import in_torch
+
+    if jax.default_backend() != "cpu" and in_torch.DEVICE == "cpu":
+        raise SystemExit("JAX has a GPU but PyTorch has none; install a CUDA build of torch")
     settings = load_settings(config, {"model.noise": "0"} if config.startswith("steady") else {})
     case = in_jax.make_case(settings, training, 2)
     theirs, operations = in_torch.outcome(case)
@@ -32,20 +35,21 @@ def agreement(config: str, training: bool) -> tuple[float, float]:
     return gap, operations
 
 
-def peak(precision: str) -> float:
+def peak(precision: str, twins: bool) -> float:
     """Operations a second in a large square product: the best round of either framework."""
     side = 2048 if jax.default_backend() == "cpu" else 8192
     arguments = (side, _PRECISIONS[precision])
-    sides = {m.__name__: (m.__name__, "square_product", arguments) for m in (in_jax, in_torch)}
+    sides = {name: (name, "square_product", arguments) for name in _SIDES[: 1 + twins]}
     return 2 * side**3 / min(found["seconds"]["min"] for found in in_turns(sides, 7).values())
 
 
-def measure(config: str, task: str, precision: str, rounds: int, compiled: bool) -> dict[str, Any]:
+def measure(
+    config: str, task: str, precision: str, rounds: int, twins: list[str]
+) -> dict[str, Any]:
+    """`twins` are any of `eager` and `compiled`."""
     settings = dataclasses.replace(load_settings(config), precision=_PRECISIONS[precision])
     count = settings.train.batch_size if task == "train" else int(task.partition("_")[2])
     case = in_jax.make_case(settings, task == "train", count)
-    contenders = {"bbjax": (in_jax.__name__, "task", (case,))}
-    contenders["eager"] = (in_torch.__name__, "task", (case, False))
-    if compiled:
-        contenders["compiled"] = (in_torch.__name__, "task", (case, True))
+    contenders: dict[str, Any] = {"bbjax": (_SIDES[0], "task", (case,))}
+    contenders |= {twin: (_SIDES[1], "task", (case, twin == "compiled")) for twin in twins}
     return {"videos": count, "frames": case.frames, "times": in_turns(contenders, rounds)}

@@ -5,7 +5,9 @@ python -m benchmarks.speed --output=results/benchmark.json
 
 import argparse
 import importlib.metadata
+import math
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +22,21 @@ def table(results: dict[str, Any]) -> Table:
     rows = []
     for name, row in results["rows"].items():
         ours, *twins = row["times"].values()
-        best = min(twins, key=lambda twin: twin["seconds"]["median"])
+        best = min(twins, key=lambda twin: twin["seconds"]["median"], default=None)
         speeds = [
             "{:,.0f} ({:,.0f}-{:,.0f})".format(
                 *(row["frames"] / found["seconds"][key] for key in ("median", "max", "min"))
             )
             for found in row["times"].values()
         ]
-        share = row["operations"] / ours["seconds"]["median"] / results["peaks"][name.split()[2]]
-        rows.append(
-            [
-                *name.split(),
-                *(*speeds, "-")[:3],
-                f"{best['seconds']['median'] / ours['seconds']['median']:.2f}",
-                f"{ours['compile_seconds']:.0f} / {best['compile_seconds']:.0f}",
-                f"{ours['peak_gigabytes']:.1f} / {best['peak_gigabytes']:.1f}",
-                f"{share:.0%}",
-            ]
-        )
+        pairs = [
+            " / ".join(format(found[key], style) for found in (ours, best) if found)
+            for key, style in (("compile_seconds", ".0f"), ("peak_gigabytes", ".1f"))
+        ]
+        seconds, peak = ours["seconds"]["median"], results["peaks"].get(name.split()[2])
+        ratio = f"{best['seconds']['median'] / seconds:.2f}" if best else "-"
+        share = f"{row['operations'] / seconds / peak:.0%}" if row["operations"] and peak else "-"
+        rows.append([*name.split(), *(*speeds, "-", "-")[:3], ratio, *pairs, share])
     header = ["model", "task", "precision", "bbjax", "eager", "compiled", "ratio", "compile, s"]
     note = "Frames a second: median (range). Pairs are bbjax / the faster PyTorch."
     return Table("Speed", [*header, "memory, GB", "of peak"], rows, note)
@@ -49,7 +48,9 @@ def _flags(precisions: list[str]) -> argparse.Namespace:
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
     parser.add_argument("--precisions", nargs="+", default=precisions, choices=precisions)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
+    for part in ("twins", "compile", "peak"):
+        parser.add_argument(f"--{part}", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no row after these")
     parser.add_argument("--output", type=Path, help="a JSON file; the rows that it has are kept")
     return parser.parse_args()
 
@@ -60,8 +61,9 @@ def main() -> None:
     from bbjax.machine import hardware, versions
     from benchmarks.contest import agreement, measure, peak, precisions
 
-    flags = _flags(precisions())
-    libraries = versions() | {"torch": importlib.metadata.version("torch")}
+    flags, began = _flags(precisions()), time.monotonic()
+    twins = ["eager", "compiled"][: flags.twins * (1 + flags.compile)]
+    libraries = versions() | ({"torch": importlib.metadata.version("torch")} if twins else {})
     results = {"hardware": hardware(), "versions": libraries, "peaks": {}, "rows": {}}
     if flags.output and flags.output.exists():
         results = read_json(flags.output)
@@ -69,10 +71,14 @@ def main() -> None:
             raise SystemExit(f"{flags.output} is from another machine; choose another --output")
     for config, task in ((config, task) for config in flags.models for task in flags.tasks):
         missing = [p for p in flags.precisions if f"{config} {task} {p}" not in results["rows"]]
-        gap, operations = agreement(config, task == "train") if missing else (0, 0)
+        gap, operations = agreement(config, task == "train") if missing and twins else (None, 0)
         for precision in missing:
-            results["peaks"][precision] = results["peaks"].get(precision) or peak(precision)
-            row = measure(config, task, precision, flags.rounds, flags.compile)
+            if time.monotonic() - began > flags.seconds:
+                print(as_text(table(results)), "Out of time: the same command goes on.", sep="\n")
+                return
+            if flags.peak and precision not in results["peaks"]:
+                results["peaks"][precision] = peak(precision, flags.twins)
+            row = measure(config, task, precision, flags.rounds, twins)
             row |= {"difference": gap, "operations": operations * row["videos"]}
             results["rows"][f"{config} {task} {precision}"] = row
             print(*table(results).rows[-1], sep="  ", flush=True)

@@ -1,80 +1,47 @@
 #!/usr/bin/env bash
-# Measures bbjax on one GPU, in parts of under 10 minutes. docs/performance.md explains them.
+# Measures bbjax on one GPU. docs/scaling.md explains the parts, each of which takes under 9 minutes
+# and needs nothing from another. All that is worth keeping goes into FOLDER/campaign.tar.gz.
 #
-#   launch/gpu_campaign.sh check|benchmark|alternatives|train [RESULTS_FOLDER]
+#   launch/gpu_campaign.sh check|benchmark|alternatives|train FOLDER [CONFIG ...]
+#   launch/gpu_campaign.sh wheels            # only fetch what a host with no network will need
 #   REHEARSE=1 launch/gpu_campaign.sh ...    # the same steps with tiny models, for a CPU
 set -euo pipefail
 
-part=${1:?give check, benchmark, alternatives or train}
-results=$(realpath -m "${2:-results/gpu}")
-runs=$(realpath -m "${RUNS:-runs/campaign}")
-variant=${REHEARSE:+:smoke}
-seconds=${TRAIN_SECONDS:-400} # The rest of the 10 minutes is for scoring.
-python=${PYTHON:-python3}
-cd "$(dirname "$0")/.."
-mkdir -p "$results"
-
-bbjax() { "$python" -m bbjax.main "$@"; }
-
-# Each row is saved as it comes, so a second call goes on where the time limit stopped the first.
-benchmark() {
-  local status=0 options=(--output="$results/benchmark.json")
-  [[ -z $variant ]] || options+=(--models=seq2seq:smoke --tasks=train --rounds=1 --no-compile)
-  timeout 570 "$python" -m benchmarks.speed "${options[@]}" || status=$?
-  ((status != 124)) || echo "Out of time: run this part again to go on."
-  ((status == 0 || status == 124))
-}
-
-# The settings whose best value depends on the device, each in the real training loop.
-alternatives() {
-  local setting
-  for setting in train.feed={device,host} precision={bfloat16,highest} train.remat=True; do
-    [[ -e $results/$setting.json ]] ||
-      "$python" -m benchmarks.overheads --models "seq2seq$variant" --rounds 3 \
-        --set data.source=simulate "$setting" --output="$results/$setting.json"
-  done
-}
-
-train() {
-  local name status workdir
-  for name in seq2seq convlstm multi_decoder; do
-    workdir=$runs/$name${variant/:/-}
-    status=0
-    if [[ ! -e $workdir/finished ]]; then
-      if ((SECONDS >= seconds)); then
-        echo "Out of time before $name: run this part again."
-        return
-      fi
-      # Training ends with a short scoring, so that the time limit cannot cut off the full one.
-      timeout --foreground $((seconds - SECONDS)) "$python" -m bbjax.main train \
-        --config="$name$variant" --workdir="$workdir" --config.data.source=simulate \
-        --config.eval.videos=96 --config.eval.long_videos=8 || status=$?
-      ((status == 0 || status == 124)) || exit "$status"
-      if ((status == 0)); then
-        bbjax eval --workdir="$workdir" --full
-        touch "$workdir/finished"
-      elif compgen -G "$workdir/checkpoints/[0-9]*" >/dev/null; then
-        bbjax eval --workdir="$workdir"
-      fi
-    fi
-    if [[ -e $workdir/results.json ]]; then
-      cp "$workdir/results.json" "$results/$name.json"
-    fi
-    if ((status)); then
-      echo "$name is not finished: run this part again to go on."
-      return
-    fi
-  done
-  echo "All three models are trained and scored: $results"
-}
-
-case $part in
-check) "$python" -m benchmarks.device_check ${REHEARSE:+seq2seq:smoke} --output="$results/device_check.json" ;;
-benchmark) benchmark ;;
-alternatives) alternatives ;;
-train) train ;;
-*)
-  echo "error: no part '$part'; give check, benchmark, alternatives or train" >&2
+part=${1:?give check, benchmark, alternatives, train or wheels}
+if [[ ! $part =~ ^(check|benchmark|alternatives|train|wheels)$ ]]; then
+  echo "error: no part '$part'; give check, benchmark, alternatives, train or wheels" >&2
   exit 1
-  ;;
-esac
+fi
+root=$(realpath "$(dirname "$0")/..")
+archive=$(realpath -m "${2:-$root/results/gpu}")/campaign.tar.gz
+wheels=$(realpath -m "${WHEELS:-$root/wheels}")
+python=${PYTHON:-python3}
+[[ $python != */* ]] || python=$(realpath -s "$python")
+cd "$root"
+
+# These are pure Python, which imports straight from a wheel: nothing is installed.
+for package in ml_collections filelock tqdm; do
+  if [[ $part != wheels ]] && "$python" -c "import $package" 2>/dev/null; then
+    continue
+  fi
+  if ! compgen -G "$wheels/$package-*.whl" >/dev/null &&
+    ! "$python" -m pip download --quiet --retries=1 --no-deps --only-binary=:all: \
+      --dest="$wheels" "$package"; then
+    echo "error: cannot fetch $package; run the part 'wheels' elsewhere and copy $wheels here" >&2
+    exit 1
+  fi
+  PYTHONPATH=$(compgen -G "$wheels/$package-*.whl" | tail -n 1)${PYTHONPATH:+:$PYTHONPATH}
+  export PYTHONPATH
+done
+[[ $part != wheels ]] || exit 0
+
+# The archive keeps what earlier parts put there, and is written even if this one fails.
+kept=$(mktemp -d)
+mkdir -p "$(dirname "$archive")"
+[[ ! -e $archive ]] || tar -xzf "$archive" -C "$kept"
+trap 'tar -czf "$archive.part" -C "$kept" . && mv "$archive.part" "$archive" && rm -r "$kept"' EXIT
+
+limit=$((520 - SECONDS))
+timeout --kill-after=10 "$limit" "$python" -u -m launch.campaign "$part" "$kept" "${@:3}" \
+  --seconds=$((limit - 30)) ${REHEARSE:+--rehearse} 2>&1 | tee "$kept/$part.log"
+echo "Kept in $archive"

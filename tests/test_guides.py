@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def commands(page):
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
-def follow(guide, cli, smaller):
+def follow(guide, cli, smaller, report=True):
     page = ROOT / "docs" / guide
     for code in blocks(page, "python"):
         Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
@@ -34,7 +35,7 @@ def follow(guide, cli, smaller):
     for program, *words in commands(page):
         words = [smaller.get(word, word) for word in words]
         if program == "bbjax":
-            warnings += cli(*words, report=True).err
+            warnings += cli(*words, report=report).err
         else:
             subprocess.run([sys.executable, *words], check=True)
     return warnings
@@ -56,9 +57,35 @@ def test_from_a_folder_of_videos_to_a_forecast(cli):
 
 def test_a_model_in_one_file_and_one_config(cli):
     config = "--config=two_frames_config.py"
-    follow("add-a-model.md", cli, {f"{config}:quick": f"{config}:smoke"})
+    follow("add-a-model.md", cli, {f"{config}:quick": f"{config}:smoke"}, report=False)
     scores = json.loads(Path("runs/two_frames/results-balls=2.json").read_text())
     assert scores["parameters"] == (25 * 2 + 1) * 16 + (9 * 16 + 1) * 16 + 17
+
+
+def test_a_world_and_a_metric_from_outside(cli):
+    config = "--config=stripes_config.py"
+    follow("add-a-world.md", cli, {f"{config}:quick": f"{config}:smoke"})
+    scores = results(Path("runs/stripes"))
+    assert scores["oracle"]["rollout"]["mse"]["mean"] < 1e-3
+    blank = scores["baselines"]["blank"]["rollout"]
+    assert blank["contrast_lost"]["mean"] == pytest.approx(8**-0.5, abs=0.01)
+    assert blank["worst_pixel"]["mean"] == pytest.approx(1, abs=0.1)
+    page = Path("runs/stripes/report/index.html").read_text(encoding="utf-8")
+    assert all(text in page for text in ("20-step contrast lost", "1-step worst pixel", "oracle"))
+    assert "ball" not in re.sub(r'"data:.*?"', "", page)
+    faster = json.loads(Path("runs/stripes/results-shift=2.json").read_text())
+    copied = [found["baselines"]["last_frame"]["one_step"]["mse"] for found in (scores, faster)]
+    assert copied[1]["mean"] > 2 * copied[0]["mean"]
+    assert faster["oracle"]["rollout"]["mse"]["mean"] < 1e-3
+
+
+def test_the_example_trains_scores_and_compares(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STEPS", "100")
+    names = runpy.run_path(str(ROOT / "examples/compare_models.py"), run_name="__main__")
+    trained, plain = (r["rollout"]["mse"]["mean"] for r in (names["run"].results, names["plain"]))
+    assert trained < plain
+    assert "carry_on" in Path("report/index.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -77,7 +104,6 @@ def test_every_config_key_is_documented():
     assert [key for key in keys if f"`{key}`" not in text] == []
 
 
-def test_the_readmes_python_prints_an_error_below_the_papers(capsys):
-    (code,) = blocks(ROOT / "README.md", "python")
-    exec(code)
-    assert 0 < float(capsys.readouterr().out) < 27.13
+def test_the_readmes_python_prints_about_steadys_error(capsys):
+    exec(blocks(ROOT / "README.md", "python")[0])
+    assert 1 < float(capsys.readouterr().out) < 12

@@ -1,6 +1,5 @@
 """Each command: one call of the Python interface, and what it prints."""
 
-import os
 from pathlib import Path
 from types import SimpleNamespace as Flags
 
@@ -12,16 +11,8 @@ from bbjax.tables import as_text
 
 def run(flags: Flags) -> None:
     if flags.command not in ("score", "report"):
-        _keep_compiled_programs()
+        api.keep_compiled_programs()
     globals()[f"_{flags.command}"](flags)
-
-
-def _keep_compiled_programs() -> None:
-    import jax
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(cache / "bbjax" / "compiled"))
 
 
 def _train(flags: Flags) -> None:

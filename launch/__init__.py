@@ -1,0 +1,1 @@
+"""What `gpu_campaign.sh` runs."""
