@@ -1,9 +1,10 @@
 """The paper's seq2seq with a second decoder, which gives the context back in reverse.
 
-    bbjax train --config=multi_decoder          # 100 epochs: for a GPU
+    bbjax train --config=multi_decoder          # the paper's 100 epochs: for a GPU
+    bbjax train --config=multi_decoder:cpu      # the bundled weights: 15 minutes of a core
     bbjax train --config=multi_decoder:quick    # on patches, with a read-out; 10 minutes on 2 cores
 
-Published: MSE 4.55 at one step and 60.37 over twenty.
+Published: MSE 4.55 at one step and 60.37 over twenty. docs/results.md has the measured scores.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,7 @@
 """The predictive generative network, one of the earlier models in the paper's Table 1.
 
     bbjax train --config=pgn
+    bbjax train --config=pgn:cpu      # with the recipe of the paper's `:cpu` models
     bbjax train --config=pgn:quick    # under 10 minutes on 2 cores
 
 Published: MSE 0.65 at one step. docs/earlier-models.md has the scores and the published recipe.
@@ -23,9 +24,16 @@ def get_config(variant: str = "") -> ConfigDict:
         "select": "one_step",
         "checkpoint_every": 500,
     }
-    config = bbjax.base_config("pgn", variant, data=small_frames(variant), train=recipe)
+    config = bbjax.base_config(
+        "pgn", "" if variant == "cpu" else variant, data=small_frames(variant), train=recipe
+    )
     if variant == "smoke":
         config.model.update(features=2, units=8)
     if variant == "quick":
         config.train.update(steps=500, checkpoint_every=250)
+    if variant == "cpu":
+        config.model.loss_power = 0.5
+        config.train.update(steps=1500, optimizer="soap", average=0.99, augment=True)
+        config.train.validation_videos = 16
+        config.eval.update(long_videos=0)
     return config

@@ -1,7 +1,8 @@
 """The paper's sequence-to-sequence ConvLSTM, its best model over twenty steps.
 
-    bbjax train --config=seq2seq          # 100 epochs: for a GPU
-    bbjax train --config=seq2seq:quick    # about 10 minutes on 2 cores
+    bbjax train --config=seq2seq          # the paper's 100 epochs: for a GPU
+    bbjax train --config=seq2seq:cpu      # the bundled weights: 45 minutes of a core, then scoring
+    bbjax train --config=seq2seq:quick    # other layers, on patches: 10 minutes on 2 cores
 
 Published: MSE 1.34 at one step and 27.13 over twenty. docs/results.md has the measured scores.
 """

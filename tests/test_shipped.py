@@ -1,44 +1,79 @@
 """The weights that come with the package, on test videos."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
-from bbjax.data.splits import load_clips
 
 import bbjax
-from bbjax.config.keys import DataSettings
 from bbjax.config.reading import load_settings
+from bbjax.evaluation.scoring import Scorer
+from bbjax.files import read_json
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import BUNDLED_DIR, open_trained
-from bbjax.worlds.balls.tracking import liveliness
+from bbjax.worlds.balls.measures import BallMeasures
+from tests.helpers import ROOT, split_of
+from tools.results_page import PUBLISHED_BY_NAME, SCORES
+
+# Each model's 1-step MSE, 20-step MSE and 20-step centroid distance on the first test videos.
+MEASURED = {
+    "steady": (0, 0, 0),
+    "convlstm": (0, 0, 0),
+    "seq2seq": (0, 0, 0),
+    "multi_decoder": (0, 0, 0),
+}
 
 
 @pytest.fixture(scope="module")
 def videos():
-    return load_clips(DataSettings(source="simulate"), "test", 96).frames / np.float32(255)
+    return split_of("test", 96).read()
 
 
-def test_it_is_small_and_its_config_is_in_the_repository():
-    assert (BUNDLED_DIR / "steady.npz").stat().st_size < 5e6
-    stored, bundled = open_trained("steady").recipe.settings, load_settings("steady_unrolled")
+@pytest.mark.parametrize("name", MEASURED)
+def test_it_is_small_and_its_config_is_in_the_repository(name):
+    assert (BUNDLED_DIR / f"{name}.npz").stat().st_size < 5e6
+    stored = open_trained(name).recipe.settings
+    bundled = load_settings("steady_unrolled" if name == "steady" else f"{name}:cpu")
     assert (stored.model, stored.train, stored.data) == (bundled.model, bundled.train, bundled.data)
 
 
-def test_it_beats_the_paper(videos):
-    scores = bbjax.score(bbjax.load("steady").predict(videos[:, :10]), videos[:, 10:30])
-    assert scores["mse"][:, 0].mean() < 0.3
-    assert scores["mse"].mean() < 12 and scores["centroid_distance"].mean() < 6
+@pytest.mark.parametrize("name", MEASURED)
+def test_it_scores_what_it_did(name, videos):
+    scores = bbjax.score(bbjax.load(name).predict(videos[:8, :10]), videos[:8, 10:30])
+    found = scores["mse"][:, 0].mean(), scores["mse"].mean(), scores["centroid_distance"].mean()
+    assert found == pytest.approx(MEASURED[name], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"), [("convlstm", 49_280), ("seq2seq", 98_560), ("multi_decoder", 169_560)]
+)
+def test_the_papers_models_have_its_layers_and_their_full_results_reach_its_figures(
+    name, parameters
+):
+    trained, found = open_trained(name), read_json(ROOT / "results" / f"{name}.json")
+    assert trained.parameters == parameters and found["protocol"]["full"]
+    assert found.items() >= trained.record.items()
+    ours = [found[protocol][metric]["mean"] for protocol, metric in SCORES.values()]
+    assert all(np.less_equal(ours, PUBLISHED_BY_NAME[name]))
+
+
+def test_a_path_wins_over_a_new_bundled_name(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, side in (("seq2seq", 16), ("steady", 60)):
+        shutil.copytree(tiny_run, name)
+        assert bbjax.load(name).model.frame_shape[0] == side
 
 
 def test_after_2000_frames_it_still_looks_like_the_truth(videos):
     pieces = bbjax.load("steady").stream(videos[:8, :10], 2000)
-    late = liveliness(np.concatenate([f for _, at, f in pieces if at >= 1800], axis=1), 3)
-    true = liveliness(videos, 3)
-    assert late["right_count"].mean() > 0.9
-    assert late["brightness"].mean() == pytest.approx(true["brightness"].mean(), rel=0.1)
+    looks = Scorer(BallMeasures(3, 7.2, 60)).stretch
+    late = looks(np.concatenate([f for _, at, f in pieces if at >= 1800], axis=1))
+    true = looks(videos)
+    assert late["right_count"].mean() > 0.95
+    assert late["brightness"].mean() == pytest.approx(true["brightness"].mean(), rel=0.01)
     for name in ("motion_1", "motion_20"):
-        assert late[name].mean() == pytest.approx(true[name].mean(), rel=0.3)
+        assert late[name].mean() == pytest.approx(true[name].mean(), rel=0.15)
 
 
 def test_the_governor_leaves_the_first_frames_almost_alone(videos):

@@ -1,4 +1,4 @@
-"""The paper's claims, each put to a rule on the measured runs."""
+"""The paper's claims, each put to a rule on the runs of the `claims` study."""
 
 from typing import NamedTuple
 
@@ -6,16 +6,27 @@ import numpy as np
 from scipy import stats
 
 from bbjax.studies.comparisons import Records, means
-from bbjax.studies.records import Record, by_arm
+from bbjax.studies.records import by_arm
 from bbjax.tables import number
 
-HELD, FAILED, UNSETTLED = "held", "did not hold", "not settled at this budget"
-RULES = (
-    "Between single runs, a difference counts if it is over two standard errors and over a fifth "
-    "of the larger score, since one seed says nothing of the spread. Between regimes it counts if "
-    "Welch's test, or the F test for spreads, gives p < 0.05 over the seeds."
+HELD, FAILED, UNSETTLED = "held", "the opposite", "not settled"
+RULE = (
+    "A difference counts if Welch's test, or the F test for spreads, gives p < 0.05 over the seeds."
 )
-_CONVOLUTIONAL = ("convlstm", "seq2seq", "multi_decoder")
+
+_SCORES = {
+    "1-step MSE": ("one_step", "mse"),
+    "20-step MSE": ("rollout", "mse"),
+    "20-step centroid": ("rollout", "centroid_distance"),
+}
+# Each claim says that the first arm's error is the lower.
+_LOWER = (
+    ("`convlstm` wins at one step", "convlstm", "blind", ["1-step MSE"]),
+    ("and loses to `seq2seq` over twenty", "blind", "convlstm", list(_SCORES)[1:]),
+    ("a curriculum is worse than teacher forcing", "forced", "curriculum", list(_SCORES)[1:]),
+    ("(its code) blind beats teacher forcing", "blind", "forced", list(_SCORES)[1:]),
+    ("(its code) blind beats a curriculum", "blind", "curriculum", list(_SCORES)[1:]),
+)
 
 
 class Verdict(NamedTuple):
@@ -24,68 +35,26 @@ class Verdict(NamedTuple):
     evidence: str
 
 
-def lower(first: Record, second: Record, protocol: str) -> str:
-    """Whether the first run's MSE is below the second's."""
-    a, b = (record[protocol]["mse"] for record in (first, second))
-    error = np.hypot(a["standard_error"], b["standard_error"])
-    if abs(a["mean"] - b["mean"]) <= max(2 * error, max(a["mean"], b["mean"]) / 5):
+def lower(first: np.ndarray, second: np.ndarray) -> str:
+    """Whether the first errors, over seeds, are the lower."""
+    if not stats.ttest_ind(first, second, equal_var=False).pvalue < 0.05:
         return UNSETTLED
-    return HELD if a["mean"] < b["mean"] else FAILED
+    return HELD if first.mean() < second.mean() else FAILED
 
 
-def no_better(challenger: np.ndarray, standard: np.ndarray) -> str:
-    """Whether the challenger's errors, over seeds, are the higher."""
-    if not stats.ttest_ind(challenger, standard, equal_var=False).pvalue < 0.05:
-        return UNSETTLED
-    return HELD if challenger.mean() > standard.mean() else FAILED
-
-
-def varies_more(challenger: np.ndarray, standard: np.ndarray) -> str:
-    ratio = challenger.var(ddof=1) / standard.var(ddof=1)
-    below = stats.f.cdf(ratio, len(challenger) - 1, len(standard) - 1)
+def varies_more(first: np.ndarray, second: np.ndarray) -> str:
+    below = stats.f.cdf(first.var(ddof=1) / second.var(ddof=1), len(first) - 1, len(second) - 1)
     return HELD if below > 0.975 else FAILED if below < 0.025 else UNSETTLED
 
 
-def verdicts(paper: Records, curriculum: Records) -> list[Verdict]:
-    """Only the claims that have runs to compare."""
-    return [*_of_models(paper), *_of_regimes(by_arm(curriculum.values()))]
-
-
-def _of_models(runs: Records) -> list[Verdict]:
-    def score(name: str, protocol: str = "one_step") -> float:
-        return runs[name][protocol]["mse"]["mean"]
-
-    def compared(claim: str, first: str, second: str, protocol: str) -> Verdict:
-        pair = ", ".join(f"`{n}` {number(score(n, protocol))}" for n in (first, second))
-        steps = "1-step" if protocol == "one_step" else "20-step"
-        return Verdict(claim, lower(runs[first], runs[second], protocol), f"{steps} MSE: {pair}")
-
-    found = []
-    convolutional = sorted((name for name in _CONVOLUTIONAL if name in runs), key=score)
-    dense = sorted((name for name in runs if name.startswith("lstm")), key=score)
-    if convolutional and dense:
-        found.append(compared("Convolution beats dense", convolutional[-1], dense[0], "one_step"))
-    if len(convolutional) > 1:
-        winner, *others = convolutional
-        rival = min(others, key=lambda name: score(name, "rollout"))
-        claim = f"The one-step winner, `{winner}`, loses over twenty"
-        found.append(compared(claim, rival, winner, "rollout"))
-    if {"seq2seq", "multi_decoder"} <= set(runs):
-        claim = "The second decoder does not help"
-        found.append(compared(claim, "seq2seq", "multi_decoder", "rollout"))
-    return found
-
-
-def _of_regimes(arms: dict[str, list[Record]]) -> list[Verdict]:
-    found = []
-    for challenger, standard in (("curriculum", "forced"), ("growing", "blind")):
-        if min(len(arms.get(name, ())) for name in (challenger, standard)) < 3:
-            continue
-        a, b = (means(arms[name], "rollout", "mse") for name in (challenger, standard))
-        level = f"20-step MSE: {number(a.mean())} against {number(b.mean())}"
-        spread = (
-            f"its deviation over seeds: {number(a.std(ddof=1))} against {number(b.std(ddof=1))}"
-        )
-        found.append(Verdict(f"`{challenger}` does not beat `{standard}`", no_better(a, b), level))
-        found.append(Verdict(f"`{challenger}` varies more", varies_more(a, b), spread))
-    return found
+def verdicts(records: Records) -> list[Verdict]:
+    arms, found = by_arm(records.values()), []
+    for claim, first, second, scores in _LOWER:
+        for row, score in enumerate(scores):
+            a, b = (means(arms[arm], *_SCORES[score]) for arm in (first, second))
+            evidence = f"{score}: {first} {number(a.mean())}, {second} {number(b.mean())}"
+            found.append(Verdict("" if row else claim, lower(a, b), evidence))
+    a, b = (means(arms[arm], "rollout", "mse") for arm in ("curriculum", "forced"))
+    spreads = f"curriculum {number(a.std(ddof=1))}, forced {number(b.std(ddof=1))}"
+    evidence = f"deviation of the 20-step MSE: {spreads}"
+    return [*found, Verdict("a curriculum varies more with the seed", varies_more(a, b), evidence)]

@@ -1,6 +1,6 @@
 """Copies what the results page needs from a study's finished runs into `results/`.
 
-python -m tools.keep_study paper:cpu runs/paper-cpu
+python -m tools.keep_study claims runs/claims
 """
 
 import argparse
@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from bbjax.evaluation.samples import Samples, load_samples
 from bbjax.files import to_json, write_text
-from bbjax.report import exports, layers, pictures
+from bbjax.report import layers
 from bbjax.runs.folder import Run
 from bbjax.studies.plan import Planned, read_study
 from bbjax.studies.records import record_of
@@ -24,17 +23,11 @@ def keep(planned: Planned, run: Run, folder: Path, study: str) -> None:
     lines = (f" {to_json(k)}: {to_json(v, indent=None)}" for k, v in record.items())
     text = ",\n".join([f' "study": {to_json(study)}', *lines])
     write_text(folder / f"{planned.name}.json", f"{{\n{text}\n}}\n")
-    samples = load_samples(run.samples)
     if planned.inspect:
         with np.load(run.states, allow_pickle=False) as archive:
             for name in archive.files[2:]:
                 path = folder / f"{planned.name}-{name.replace(' ', '')}.png"
                 layers.layer_figure(name, archive).savefig(path, dpi=90)
-    elif not planned.groups and record["seed"] == 0:
-        pictures.strips(samples).convert("L").save(folder / f"{planned.name}.png", optimize=True)
-        if planned.name == planned.arm:
-            one_video = Samples(*(videos[:1] for videos in samples))
-            exports.save(folder / f"{planned.name}.gif", pictures.animation(one_video))
 
 
 def _rounded(text: str) -> Any:

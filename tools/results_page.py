@@ -1,38 +1,48 @@
-"""Makes docs/results.md and its curves from the files in results/.
+"""Makes docs/results.md, its curves and the README's table from the files in results/.
 
-python -m benchmarks.results_page
+python -m tools.results_page
 """
 
 import collections
+import re
 from pathlib import Path
 
 import jinja2
 
 from bbjax.files import read_json, write_text
 from bbjax.report import colours, figures
-from bbjax.report.layers import readout_table
-from bbjax.report.tables import Table, number, scope, with_error
+from bbjax.report.tables import scope
 from bbjax.studies import comparisons
-from bbjax.studies.comparisons import SCORES, Records
+from bbjax.studies.comparisons import Records
 from bbjax.studies.plan import read_study
+from bbjax.tables import Table, number, with_error
+from bbjax.worlds.balls.presentation import readout_table
 from bbjax.worlds.balls.published import PUBLISHED, PUBLISHED_AT_30
-from benchmarks import claims
+from tools import claims
 
 ROOT = Path(__file__).parents[1]
-RESULTS, PAGE = ROOT / "results", ROOT / "docs" / "results.md"
-STUDIES = ("paper", "sweep", "curriculum", "hidden_states")
-
-_PUBLISHED = {
+RESULTS, PAGE, README = ROOT / "results", ROOT / "docs" / "results.md", ROOT / "README.md"
+PAPERS_MODELS = ("convlstm", "seq2seq", "multi_decoder")
+PUBLISHED_BY_NAME = {
     name.lower().replace("-", "_"): row for name, row in (PUBLISHED | PUBLISHED_AT_30).items()
+}
+SCORES = {
+    f"{steps}-step {title}": (protocol, metric)
+    for protocol, steps in (("one_step", 1), ("rollout", 20))
+    for metric, title in (("mse", "MSE"), ("centroid_distance", "centroid"))
 }
 
 
-def study_records(study: str) -> tuple[Records, list[str]]:
-    """The runs that are there, in the study's order, and the names of those that are not."""
-    found = {path.stem: read_json(path) for path in (RESULTS / study).glob("*.json")}
-    variants = {record["study"] for record in found.values()} or {f"{study}:cpu"}
-    names = dict.fromkeys(run.name for spec in sorted(variants) for run in read_study(spec, {})[1])
-    return {n: found[n] for n in names if n in found}, [n for n in names if n not in found]
+def single_runs(*names: str) -> Records:
+    return {name: read_json(RESULTS / f"{name}.json") | {"arm": name} for name in names}
+
+
+def study_records(study: str, folder: str = "") -> Records:
+    """The runs that are there, in the study's order."""
+    paths = {
+        r.name: RESULTS / (folder or study) / f"{r.name}.json" for r in read_study(study, {})[1]
+    }
+    return {name: read_json(path) for name, path in paths.items() if path.exists()}
 
 
 def markdown(table: Table) -> str:
@@ -45,30 +55,52 @@ def score_table(records: Records) -> Table:
     rows = []
     for name, record in records.items():
         rows.append([f"`{name}`", *(with_error(record[p].get(m)) for p, m in SCORES.values())])
-        if name in _PUBLISHED:
-            rows.append(["*published*", *(f"*{number(v)}*" if v else "" for v in _PUBLISHED[name])])
-    return Table("", ["", *(head.replace("rollout", "20-step") for head in SCORES)], rows)
+        if published := PUBLISHED_BY_NAME.get(name):
+            rows.append(["*published*", *(f"*{number(v)}*" if v else "" for v in published)])
+    return Table("", ["", *SCORES], rows)
+
+
+def readme_table() -> str:
+    """Each measured figure, with the published one beside it."""
+    rows = []
+    for name, record in single_runs(*PAPERS_MODELS, "steady").items():
+        ours = [number(record[protocol][metric]["mean"]) for protocol, metric in SCORES.values()]
+        theirs = [f" ({number(value)})" for value in PUBLISHED_BY_NAME.get(name, ())] or [""] * 4
+        cells = [f"**{a}**{b}" for a, b in zip(ours, theirs, strict=True)]
+        rows.append([f"`{name}`", f"{record['parameters']:,}", *cells])
+    return markdown(Table("", ["ours (published)", "parameters", *SCORES], rows))
+
+
+def readme() -> str:
+    table = r"\| ours \(published\)(.*\n)(\|.*\n)*"
+    return re.sub(table, lambda _: readme_table() + "\n", README.read_text(encoding="utf-8"))
+
+
+def speed_table() -> str:
+    """The benchmark's rows, by model and precision."""
+    cells = collections.defaultdict(dict)
+    for name, row in read_json(RESULTS / "benchmark.json")["rows"].items():
+        model, task, precision = name.split()
+        ours, *twins = (found["seconds"]["median"] for found in row["times"].values())
+        cells[precision, model][task] = f"{row['frames'] / ours:,.0f} ({min(twins) / ours:.2f})"
+    order = sorted(cells, key=lambda key: key[0], reverse=True)
+    rows = [
+        [f"`{model}`", precision, *cells[precision, model].values()] for precision, model in order
+    ]
+    note = "bbjax's frames a second, and in brackets its speed over that of the faster PyTorch."
+    return markdown(Table("", ["model", "precision", *cells[order[0]]], rows, note))
 
 
 def provenance(records: Records) -> str:
-    """Seeds, hardware and the scored videos, with the runs that share each."""
-    groups = collections.defaultdict(list)
-    for name, record in records.items():
-        groups[record["hardware"], scope(record).split(";")[0].rstrip(".")].append(name)
-    lines = []
-    for (hardware, scored), names in groups.items():
-        seeds = sorted({records[name]["seed"] for name in names})
-        who = "All runs" if len(groups) == 1 else ", ".join(f"`{name}`" for name in names)
-        lines.append(f"- {who}: seed {', '.join(map(str, seeds))}; {hardware}; scored on {scored}.")
-    return "\n".join(lines)
+    """Seeds, hardware and the scored videos, in a sentence."""
+    runs = records.values()
+    seeds = ", ".join(map(str, sorted({run["seed"] for run in runs})))
+    hardware = " or ".join(dict.fromkeys(run["hardware"] for run in runs))
+    scored = " or ".join(dict.fromkeys(scope(run).split(";")[0].rstrip(".") for run in runs))
+    return f"Seed {seeds}; {hardware}; scored on {scored}."
 
 
 def page() -> str:
-    studies = {study: study_records(study) for study in STUDIES}
-    records = {study: found for study, (found, _) in studies.items()}
-    earlier = ("steady", "rtrbm", "dtsbn", "pgn")
-    others = {name: read_json(RESULTS / f"{name}.json") | {"arm": name} for name in earlier}
-    verdicts = [list(v) for v in claims.verdicts(records["paper"], records["curriculum"])]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -76,31 +108,28 @@ def page() -> str:
         keep_trailing_newline=True,
     )
     templates.filters |= {"markdown": markdown, "scores": score_table, "provenance": provenance}
+    templates.filters["number"] = number
+    equal = study_records("claims")
+    verdicts = [list(verdict) for verdict in claims.verdicts(equal)]
     return templates.get_template("results.md.jinja").render(
-        **records,
-        others=others,
-        missing={study: names for study, (_, names) in studies.items() if names},
-        claims=Table("", ["the paper's claim", "here", "evidence"], verdicts, claims.RULES),
+        ours=single_runs(*PAPERS_MODELS),
+        equal=equal,
+        claims=Table("", ["the paper's claim", "here", "evidence"], verdicts, claims.RULE),
+        starts=study_records("starts"),
+        dense=study_records("paper:cpu", "paper"),
+        hidden=study_records("hidden_states:cpu", "hidden_states"),
         comparisons=comparisons,
         readout_table=readout_table,
     )
 
 
 def save_curves() -> None:
-    def by_step(records: Records) -> figures.Figure:
-        styles = colours.by_model({name: record["name"] for name, record in records.items()})
-        return figures.error_by_step(records, styles)
-
-    makers = {
-        "paper": by_step,
-        "sweep": comparisons.group_figure,
-        "curriculum": comparisons.seed_figure,
-    }
-    for study, make in makers.items():
-        if records := study_records(study)[0]:
-            make(records).savefig(RESULTS / study / "curves.png", dpi=100)
+    runs = single_runs(*PAPERS_MODELS)
+    styles = colours.by_model({name: name for name in runs})
+    figures.error_by_step(runs, styles).savefig(RESULTS / "curves.png", dpi=100)
 
 
 if __name__ == "__main__":
     write_text(PAGE, page())
+    write_text(README, readme())
     save_curves()

@@ -1,4 +1,4 @@
-"""Copies a results file without its curves by step, which are most of its size.
+"""Copies a results file with only the curves by step that the docs draw: the others are most of it.
 
 python -m tools.summary runs/a/results.json results/a.json
 """
@@ -9,11 +9,14 @@ from typing import Any
 
 from bbjax.files import read_json, to_json, write_text
 
+_DRAWN = ("mse", "centroid_distance", "position_error")
 
-def without_curves(value: Any) -> Any:
-    if not isinstance(value, dict):
+
+def without_curves(value: Any, path: tuple[str, ...] = ()) -> Any:
+    if not isinstance(value, dict) or (path[-2:-1] == ("rollout",) and path[-1] in _DRAWN):
         return value
-    return {k: without_curves(v) for k, v in value.items() if not k.startswith("by_step")}
+    kept = (key for key in value if not key.startswith("by_step"))
+    return {key: without_curves(value[key], (*path, key)) for key in kept}
 
 
 def main() -> None:

@@ -3,7 +3,8 @@
     bbjax study --config=curriculum        # the paper's recipe: for a GPU
     bbjax study --config=curriculum:cpu    # 20 x 20 frames, for about 10 minutes of a core each
 
-The paper's text compares `forced` with `curriculum`; its code, `blind` with `growing`.
+The paper's text compares `forced` with `curriculum`; its code, `blind` with `growing`. The study
+`claims` compares regimes at 60 x 60 on a CPU.
 """
 
 from typing import Any
@@ -13,7 +14,6 @@ from bbjax.studies.recipes import on_a_cpu
 
 
 def get_config(variant: str = "") -> list[dict[str, Any]]:
-    # Without a read-out, short runs on small frames stick on grey balls, forced or blind.
     short = on_a_cpu(steps=8000) | {"data.size": 20, "model.readout": True}
     config, recipe = variant_of(
         variant, full=("seq2seq", {}), cpu=("seq2seq", short), smoke=("seq2seq:smoke", {})

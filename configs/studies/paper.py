@@ -3,7 +3,7 @@
     bbjax study --config=paper        # the paper's recipes: for a GPU
     bbjax study --config=paper:cpu    # its models and frames, for about an hour of a core each
 
-docs/results.md has the scores.
+Its `:cpu` keeps Adam and the paper's loss. The configs' own `:cpu` variants do far better.
 """
 
 from typing import Any
