@@ -10,7 +10,8 @@ from typing import Any
 _NN = ("cells", "patches", "products", "symmetry", "unet")
 _HOMES = {
     "settings": ["config.keys"],
-    **{f"data.{name}": [f"data.io.{name}"] for name in ("formats", "layouts", "reader", "writer")},
+    **{f"data.{name}": [f"data.io.{name}"] for name in ("formats", "reader", "writer")},
+    "data.layouts": ["data.io.layouts", "data.io.ranges"],
     "data.physics": ["worlds.balls.dynamics", "worlds.balls.released"],
     "data.rendering": ["worlds.balls.rendering"],
     "data.simulation": ["worlds.balls.simulation", "config.keys"],

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bbjax import worlds
-from bbjax.data.io.reader import read_videos
+from bbjax.data.io.pairs import read_pair
 from bbjax.evaluation import comparison
 from bbjax.evaluation.scoring import score
 from bbjax.files import local_path
@@ -117,11 +117,15 @@ def scored(
 
 
 @quiet_libraries()
-def load(source: str | os.PathLike[str]) -> Predictor:
-    """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name."""
+def load(source: str | os.PathLike[str], builtin_only: bool = False) -> Predictor:
+    """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name.
+
+    A model of a user's own class is imported by its stored name. For a file that you do not trust,
+    `builtin_only` refuses that.
+    """
     from bbjax.runs.trained import load
 
-    return load(source if isinstance(source, str) else Path(source))
+    return load(source if isinstance(source, str) else Path(source), builtin_only)
 
 
 def compare(runs: Iterable[str | os.PathLike[str]], output: Folder = "report") -> Path:
@@ -150,11 +154,12 @@ def predict_file(
     context: int | None = None,
     seed: int = 0,
     reading: tuple[str, str, str] = ("", "", ""),
+    builtin_only: bool = False,
 ) -> None:
     """Continues the videos of a file. `reading` is its layout, key and range, or empty to infer."""
     from bbjax.jobs.predict import predict_file
 
-    predict_file(model, source, output, horizon, context, seed, reading)
+    predict_file(model, source, output, horizon, context, seed, reading, builtin_only)
 
 
 def score_files(
@@ -162,14 +167,11 @@ def score_files(
     truth: str | Path,
     reading: tuple[str, str, str] = ("", "", ""),
     balls: bool | None = None,
+    own_ranges: tuple[str, str] = ("", ""),
 ) -> dict[str, Any]:
     """Every measure that needs no more than two files of frames, with its standard error."""
-    true = read_videos(truth, *reading)
-    # A blurred or blank prediction may say too little about its own axes and colours.
-    found = read_videos(predicted, *reading, like=true, keep_colour=true.frame_shape[-1] == 3)
-    if (found.frame_shape[-1], true.frame_shape[-1]) == (3, 1):
-        true = read_videos(truth, *reading, keep_colour=True)
-    return comparison.compare(found, true, functools.partial(worlds.recognise, balls=balls))
+    pair = read_pair(predicted, truth, reading, own_ranges)
+    return comparison.compare(*pair, functools.partial(worlds.recognise, balls=balls))
 
 
 @quiet_libraries()

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,16 @@ def local_path(given: str | Path) -> Path:
         f"{given} is not a local path: mount the bucket or copy the files, and give that folder",
     )
     return Path(given).expanduser()
+
+
+def require_replaceable(path: Path, kind: str, member: str) -> None:
+    """Refuses to write over any file but an `.npz` of the same kind, which has this member."""
+    if not path.is_file():
+        return
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if f"{member}.npy" in archive.namelist():
+            return
+    raise UserError(f"{path} is there already, and is not {kind}; choose another --output")
 
 
 @contextlib.contextmanager
@@ -44,6 +55,13 @@ def replacing(path: Path) -> Iterator[Path]:
 def to_json(value: Any, indent: int | None = 1) -> str:
     """Strict JSON: NumPy values become plain ones, and what is not finite becomes null."""
     return json.dumps(_plain(value), indent=indent, allow_nan=False)
+
+
+def to_short_json(value: Any) -> str:
+    """The same, with each list on one line."""
+    return re.sub(
+        r"\[\n[^][{}\"]*\]", lambda found: json.dumps(json.loads(found[0])), to_json(value)
+    )
 
 
 def _plain(value: Any) -> Any:

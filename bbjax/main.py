@@ -1,14 +1,34 @@
 """The entry point: a command line in, an exit status out."""
 
+import contextlib
 import logging
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from absl import logging as absl_logging
 from absl.logging import converter
 
 from bbjax.cli.parsing import parse
 from bbjax.errors import Interrupted, UserError
+
+
+@contextlib.contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """As an exception, it lets a half-written file be removed."""
+
+    def stop(number: int, _: object) -> None:
+        raise Interrupted(number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         log.setLevel(converter.absl_to_standard(flags.verbosity))
         from bbjax.cli import commands  # Only now, so that `--help` loads no heavy library.
 
-        commands.run(flags)
+        with _stopping_on_sigterm():
+            commands.run(flags)
     except (UserError, OSError, MemoryError) as error:
         print("error:", *(str(error) or "out of memory").split(), file=sys.stderr)
         return 1

@@ -1,26 +1,78 @@
-"""Finds a user's model, world or metric by its `module:name`."""
+"""Finds a user's model, world or metric by its `module:name`.
 
+Such a name may come from a downloaded file, so no module is imported unread or unannounced.
+"""
+
+import ast
 import importlib
+import importlib.machinery
+import importlib.util
+import logging
 import os
 import sys
 from typing import Any
 
-from bbjax.errors import UserError
+from bbjax.errors import UserError, require
+
+log = logging.getLogger(__name__)
 
 
 def find(kind: str, name: str) -> Any:
     """Imports from the Python path or the current folder. None if the module lacks the name."""
     module, _, attribute = name.partition(":")
-    if not module.startswith("bbjax.") and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    advice = "run from its folder or set PYTHONPATH"
+    if module not in sys.modules and not module.startswith("bbjax.models."):
+        spec = _located(module)
+        if spec is None or spec.origin is None:
+            raise UserError(f"cannot import the {kind} {name!r} (no module {module}); {advice}")
+        require(
+            _defines(spec, attribute, kind),
+            f"{spec.origin} defines no {kind} {attribute}, so it is not imported",
+        )
+        log.warning("Importing the %s %s from %s.", kind, attribute, spec.origin)
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
     try:
         return getattr(importlib.import_module(module), attribute, None)
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"cannot import the {kind} {name!r} ({error}); run from its folder or set PYTHONPATH"
-        ) from error
+        raise UserError(f"cannot import the {kind} {name!r} ({error}); {advice}") from error
 
 
 def name_of(choice: str | type) -> str:
     """A class as the `module:Class` that `find` takes."""
     return choice if isinstance(choice, str) else f"{choice.__module__}:{choice.__qualname__}"
+
+
+def _located(module: str) -> importlib.machinery.ModuleSpec | None:
+    """Where a module is. `find_spec` of a dotted name would run its packages."""
+    first, *rest = parts = module.split(".")
+    if not all(map(str.isidentifier, parts)):
+        return None
+    importlib.invalidate_caches()
+    search = importlib.machinery.PathFinder.find_spec
+    spec = importlib.util.find_spec(first) or search(first, [os.getcwd()])
+    for part in rest:
+        spec = spec and search(part, list(spec.submodule_search_locations or ()))
+    return spec
+
+
+def _defines(spec: importlib.machinery.ModuleSpec, attribute: str, kind: str) -> bool:
+    """Whether the source makes, or imports, something of that name that could be of this kind."""
+    if not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+        return False
+    try:
+        tree = ast.parse(spec.loader.get_data(spec.loader.path))
+    except SyntaxError as error:
+        raise UserError(f"cannot read {spec.origin}: {error}") from error
+    for node in ast.walk(tree):
+        match node:
+            case ast.ClassDef(name=name, bases=[_, *_]) if name == attribute:
+                return True
+            case ast.FunctionDef(name=name) if name == attribute and kind == "metric":
+                return True
+            case ast.ImportFrom(names=names) if attribute in (n.asname or n.name for n in names):
+                return True
+            case ast.Assign([ast.Name(id=name)], ast.Call() | ast.Name() | ast.Attribute()):
+                if name == attribute:
+                    return True
+    return False

@@ -10,7 +10,7 @@ Published: MSE 0.58 at one step and 95.67 over twenty. docs/results.md has the m
 from ml_collections import ConfigDict
 
 import bbjax
-from bbjax.studies.recipes import finish_on_the_papers_videos, in_a_small_box
+from bbjax.studies.recipes import in_a_small_box, on_the_papers_videos, train_in_stages
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -25,12 +25,15 @@ def get_config(variant: str = "") -> ConfigDict:
         config.train.validation_videos = 8
         config.eval.update(videos=48, long_videos=4)
     if variant == "cpu":
-        stages = [
-            in_a_small_box(steps=4000, context=4, horizon=7, rate=0.007),
-            in_a_small_box(2000, context=9, horizon=9, rate=0.004, absolute=0.5, transport=0.3),
-            in_a_small_box(steps=2000, context=12, horizon=4, rate=0.003, loss_power=0.75),
-            in_a_small_box(steps=4000, context=14, horizon=2, rate=0.003, loss_power=0.75),
-        ]
-        finish_on_the_papers_videos(config, stages, steps=2000, context=14, horizon=2)
-        config.model.loss_power = 0.75
+        train_in_stages(
+            config,  # Each stage has its steps, its context and its horizon.
+            in_a_small_box(4000, 4, 7, rate=0.007),
+            in_a_small_box(2000, 9, 9, rate=0.004, absolute=0.5, transport=0.3),
+            in_a_small_box(2000, 12, 4, rate=0.003, loss_power=0.75),
+            in_a_small_box(4000, 14, 2, rate=0.003, loss_power=0.75),
+            on_the_papers_videos(2000, 14, 2, rate=0.002, decay_fraction=0.14, loss_power=0.75),
+            # Most of the error that is left is at collisions.
+            in_a_small_box(6000, 14, 2, rate=0.003, size=32, loss_power=0.75),
+            on_the_papers_videos(1000, 14, 2, rate=0.001, decay_fraction=0.047, loss_power=0.75),
+        )
     return config

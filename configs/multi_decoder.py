@@ -10,7 +10,7 @@ Published: MSE 4.55 at one step and 60.37 over twenty. docs/results.md has the m
 from ml_collections import ConfigDict
 
 import bbjax
-from bbjax.studies.recipes import finish_on_the_papers_videos, in_a_small_box
+from bbjax.studies.recipes import in_a_small_box, on_the_papers_videos, train_in_stages
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -24,10 +24,10 @@ def get_config(variant: str = "") -> ConfigDict:
         config.train.update(steps=1200, batch_size=4, level_steps=120, checkpoint_every=300)
         config.train.update(optimizer="muon", learning_rate=0.006, decay_fraction=0.6)
     if variant == "cpu":
-        stages = [
-            in_a_small_box(steps=2000, context=3, horizon=7, rate=0.007),
-            in_a_small_box(steps=500, context=10, horizon=10, rate=0.004, transport=0.3),
-        ]
-        finish_on_the_papers_videos(config, stages, steps=300, context=10, horizon=12)
-        config.model.update(transport=0.3, loss_power=0.5)
+        train_in_stages(
+            config,  # Each stage has its steps, its context and its horizon.
+            in_a_small_box(2000, 3, 7, rate=0.007),
+            in_a_small_box(500, 10, 10, rate=0.004, transport=0.3),
+            on_the_papers_videos(300, 10, 12, rate=0.002, decay_fraction=0.1, transport=0.3),
+        )
     return config

@@ -10,7 +10,7 @@ Published: MSE 1.34 at one step and 27.13 over twenty. docs/results.md has the m
 from ml_collections import ConfigDict
 
 import bbjax
-from bbjax.studies.recipes import finish_on_the_papers_videos, in_a_small_box
+from bbjax.studies.recipes import in_a_small_box, on_the_papers_videos, train_in_stages
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -25,12 +25,13 @@ def get_config(variant: str = "") -> ConfigDict:
         config.train.update(optimizer="muon", learning_rate=0.006, clip_norm=1.0)
         config.train.update(decay_fraction=0.6, checkpoint_every=400, augment=True)
     if variant == "cpu":
-        whole_balls = {"absolute": 0.5, "transport": 0.3}
-        stages = [
-            in_a_small_box(steps=4000, context=3, horizon=8, rate=0.007),
-            in_a_small_box(steps=4000, context=5, horizon=14, rate=0.005, **whole_balls),
-            in_a_small_box(steps=3000, context=10, horizon=16, rate=0.003, **whole_balls),
-        ]
-        finish_on_the_papers_videos(config, stages, steps=1500, context=10, horizon=20)
-        config.model.update(whole_balls, loss_power=0.5)
+        whole = {"absolute": 0.5, "transport": 0.3}  # These keep an unsure ball from fading.
+        train_in_stages(
+            config,  # Each stage has its steps, its context and its horizon.
+            in_a_small_box(4000, 3, 8, rate=0.007),
+            in_a_small_box(4000, 5, 14, rate=0.005, **whole),
+            in_a_small_box(3000, 10, 16, rate=0.003, **whole),
+            on_the_papers_videos(1500, 10, 20, rate=0.002, decay_fraction=0.12, **whole),
+            on_the_papers_videos(700, 10, 8, rate=0.001, decay_fraction=0.05, transport=0.2),
+        )
     return config

@@ -65,8 +65,8 @@ def test_eval_takes_videos_shorter_than_a_training_clip_but_no_other_weights(
 def test_a_longer_horizon_never_scores_training_frames(cli, refusal):
     np.save("film.npy", drifting(1, 100, 16, 16, 1)[0])
     cli(*TINY, "--workdir=run", "--config.data.path=film.npy")  # It trains on frames 0 to 79.
-    assert "training frames" in refusal("eval", "--workdir=run", "--config.eval.horizon=17")
-    cli("eval", "--workdir=run", "--config.eval.horizon=16")
+    assert "training frames" in refusal("eval", "--workdir=run", "--config.eval.horizon=7")
+    cli("eval", "--workdir=run", "--config.eval.horizon=6")
 
 
 def test_a_report_is_self_contained_and_keeps_names_as_text(cli, tiny_run):

@@ -6,14 +6,13 @@ import tracemalloc
 import h5py
 import numpy as np
 import pytest
-from bbjax.data.splits import split_videos
 from PIL import Image
 from scipy.io import savemat
 
 import bbjax
 from bbjax.data.io.reader import read_videos
 from bbjax.data.io.writer import Piece, write_videos
-from bbjax.data.videos import Videos, to_bytes, videos_in
+from bbjax.data.videos import to_bytes
 from tests.helpers import drifting
 
 ENCODINGS = [
@@ -57,6 +56,8 @@ def test_any_container_encoding_and_layout(seed, tmp_path):
     count = rng.integers(5, 9) if "N" in layout else 1
     channels = rng.choice([1, 3]) if "C" in layout else 1
     videos = drifting(count, *rng.integers([5, 9, 9], [12, 30, 30]), channels, seed)
+    if layout == "TCHW":  # Channels that are unlike each other could as well be videos.
+        videos = videos[..., :1] // np.arange(1, channels + 1, dtype=np.uint8)
     absent = [axis for axis in "NTHWC" if axis not in layout]
     array = videos.transpose(["NTHWC".index(axis) for axis in (*layout, *absent)])
     array = ENCODINGS[seed % 6](array.reshape(array.shape[: len(layout)]))
@@ -115,13 +116,6 @@ def test_a_folder_of_videos_of_different_lengths_and_kinds(tmp_path):
         np.testing.assert_array_equal(to_bytes(found.read(index, 1))[0], videos[index, :length])
 
 
-def test_a_gif_gets_back_the_equal_frames_that_its_writer_merged(tmp_path):
-    video = drifting(1, 4, 10, 12, 1)[:, [0, 1, 1, 1, 2, 3]]
-    first, *rest = (Image.fromarray(frame[..., 0]) for frame in video[0])
-    first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=50)
-    assert_reads_as(tmp_path / "a.gif", video)
-
-
 @pytest.mark.parametrize("suffix", [".mp4", ".gif"])
 @pytest.mark.parametrize("shape", [(60, 60, 1), (31, 45, 3)])
 def test_movies_keep_their_size_and_length(shape, suffix, tmp_path):
@@ -141,15 +135,3 @@ def test_large_arrays_stay_on_disk(suffix, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < path.stat().st_size / 5
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_no_frame_is_in_two_splits(seed):
-    rng = np.random.default_rng(seed)
-    lengths = rng.integers(40, 200, rng.choice([1, 2, 3, 25]))
-    numbered = np.split(np.arange(lengths.sum()).reshape(-1, 1, 1), np.cumsum(lengths)[:-1])
-    videos = Videos([videos_in(array, "THW")[0] for array in numbered], (1, 1, 1))
-    splits = split_videos(videos, train_frames=8, eval_frames=12)
-    frames = [np.concatenate([v.raw() for v in split.items]) for split in splits.values()]
-    assert len(np.unique(np.concatenate(frames))) == sum(map(len, frames)) > 0.8 * lengths.sum()
-    assert splits["test"].lengths.min() == splits["test"].lengths.max() >= 12

@@ -5,7 +5,7 @@ from types import SimpleNamespace as Flags
 
 from bbjax import api
 from bbjax.errors import require
-from bbjax.files import local_path, to_json
+from bbjax.files import local_path, to_short_json
 from bbjax.tables import as_text
 
 
@@ -35,6 +35,8 @@ def _eval(flags: Flags) -> None:
         {"eval.videos": 0, "eval.window_stride": 1} if flags.full else {}
     )
     model = flags.model or workdir
+    if flags.builtin_only:
+        api.load(model, builtin_only=True)
     print(api.scored(model, flags.config, workdir, overrides=overrides, report=flags.report))
 
 
@@ -43,12 +45,13 @@ def _predict(flags: Flags) -> None:
         (flags.model, flags.input, flags.output),
         (flags.layout, flags.key, flags.range),
     )
-    api.predict_file(*files, flags.horizon, flags.context, flags.seed, reading)
+    api.predict_file(*files, flags.horizon, flags.context, flags.seed, reading, flags.builtin_only)
 
 
 def _score(flags: Flags) -> None:
     reading = flags.layout, flags.key, flags.range
-    print(to_json(api.score_files(flags.input, flags.truth, reading, flags.balls)))
+    ranges = flags.input_range, flags.truth_range
+    print(to_short_json(api.score_files(flags.input, flags.truth, reading, flags.balls, ranges)))
 
 
 def _generate(flags: Flags) -> None:

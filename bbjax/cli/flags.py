@@ -38,6 +38,7 @@ _ANY_KEY = "Any config key can be set too, as in --config.train.steps=500."
 _CONFIG = "a .py file or a bundled name, with :smoke, :quick or :cpu"
 _RUN = Flag("workdir", "the run's folder")
 _REPORT = _switch("report", "draw the report (default); --noreport skips it", True)
+_BUILT_IN = _switch("builtin_only", "refuse a model that names code to import")
 _READING = (
     Flag("layout", "an array's axes, such as TNHW; F is a flat frame", ""),
     Flag("key", "the array to take from a file that has several", ""),
@@ -68,6 +69,7 @@ COMMANDS = {
             Flag("config", "use this config's videos and protocol, not the model's"),
             _switch("full", "every video and every one-step window"),
             _REPORT,
+            _BUILT_IN,
         ),
         overrides="It takes --config.eval.*, data.*, model.*, seed and precision. Scores of "
         "another test than the run's own go into a file of their own.",
@@ -83,6 +85,7 @@ COMMANDS = {
             _integer("context", "last frames to read (default: eval.context)"),
             _integer("seed", "for models that sample", 0),
             *_READING,
+            _BUILT_IN,
         ),
         ("model", "input", "output"),
     ),
@@ -94,6 +97,8 @@ COMMANDS = {
             Flag("truth", "the true frames"),
             _switch("balls", "measure them, or --no-balls (default: if the truth has any)", None),
             *_READING,
+            Flag("input_range", "the same for the prediction alone", ""),
+            Flag("truth_range", "the same for the truth alone", ""),
         ),
         ("input", "truth"),
     ),

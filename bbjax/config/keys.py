@@ -6,6 +6,8 @@ from typing import Any
 from bbjax.errors import require
 
 SPLITS = ("train", "validation", "test")
+MAX_COUNT = 2**31 - 1
+MAX_HORIZON = 10_000_000
 MAX_FRAME_SIDE = 4096
 MAX_DECODED_BYTES = 16 * 2**30
 
@@ -14,6 +16,7 @@ def _at_least(section: str, settings: Any, minimum: int, *names: str) -> None:
     for name in names:
         value = getattr(settings, name)
         require(value >= minimum, f"{section}.{name} must be at least {minimum}, not {value}")
+        require(value <= MAX_COUNT, f"{section}.{name} must be at most {MAX_COUNT:,}, not {value}")
 
 
 def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
@@ -45,12 +48,25 @@ class DataSettings:
     layout: str = ""
     key: str = ""
     range: str = ""
+    validation_path: str = ""
+    test_path: str = ""
+    validation_share: float = 0.1
+    test_share: float = 0.1
     options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if ":" not in self.source:
             _one_of("data.source", self.source, "tfds", "simulate", "module:Class")
-        _at_least("data", self, 0, "seed", "noise")
+        shares = self.validation_share, self.test_share
+        require(
+            min(shares) > 0 and sum(shares) < 1,
+            "data.validation_share and data.test_share must be positive, and sum to under 1",
+        )
+        require(
+            self.path or not (self.validation_path or self.test_path),
+            "data.validation_path and data.test_path need a data.path",
+        )
+        require(min(self.seed, self.noise) >= 0, "data.seed and data.noise must be at least 0")
         _at_least("data", self, 1, "frames", "train_videos", "validation_videos", "test_videos")
         require(8 <= self.size <= MAX_FRAME_SIDE, f"data.size must be from 8 to {MAX_FRAME_SIDE}")
         largest = max(self.train_videos, self.validation_videos, self.test_videos)
@@ -157,6 +173,7 @@ class EvalSettings:
     def __post_init__(self) -> None:
         _at_least("eval", self, 1, "context", "horizon", "window_stride")
         _at_least("eval", self, 0, "videos", "long_videos", "long_steps")
+        require(self.long_steps <= MAX_HORIZON, f"eval.long_steps must be at most {MAX_HORIZON:,}")
         _one_of("eval.split", self.split, "test", "validation")
 
     @property

@@ -55,8 +55,9 @@ def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
     values = config.to_dict()  # Only now do the derived values stop following.
     data = values["data"]
     local_path(data["cache_dir"])
-    if data["path"] and not data["path"].startswith(IN_MEMORY):
-        data["path"] = os.path.abspath(local_path(data["path"]))
+    for key in ("path", "validation_path", "test_path"):
+        if data[key] and not data[key].startswith(IN_MEMORY):
+            data[key] = os.path.abspath(local_path(data[key]))
     settings = Settings.from_dict(values)
     if not data["path"]:
         worlds.build_world(settings.data)  # It checks its own keys.

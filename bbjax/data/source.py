@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bbjax.config.keys import DataSettings
+from bbjax.data.manifest import Manifest
 from bbjax.data.measures import Forecast, Measures
 from bbjax.data.videos import Videos, add_noise
 
@@ -17,11 +18,13 @@ class Source(abc.ABC):
         name: What a report calls the videos.
         frame_shape: `(H, W, C)`.
         value_range: The stored values of black and of white.
+        manifest: What a run has to keep of videos that its config cannot make again.
     """
 
     name: str
     frame_shape: tuple[int, ...]
     value_range: tuple[float, float] = (0, 255)
+    manifest: Manifest | None = None
 
     def __init__(self, data: DataSettings) -> None:
         self._data = data

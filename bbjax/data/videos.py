@@ -1,6 +1,7 @@
 """Videos that are read piece by piece from wherever they are stored."""
 
 import dataclasses
+import functools
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_BLOCK_VALUES = 2**24
+_BLOCK_VALUES = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Video:
         index: The video's place on the N axis.
         start: The span's first frame.
         as_colour: Repeat its one channel three times, to match videos that are stored in colour.
+        name: Its file, within the folder that the user gave.
     """
 
     array: Any
@@ -30,6 +32,16 @@ class Video:
     index: int = 0
     start: int = 0
     as_colour: bool = False
+    name: str = ""
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of its stored values."""
+        shape = self.span(0, 1).raw().shape[1:]
+        digest = hashlib.sha256(repr(shape).encode())
+        for block in blocks(self, math.prod(shape)):
+            digest.update(block.tobytes())
+        return digest.hexdigest()[:16]
 
     def span(self, start: int, length: int) -> "Video":
         return dataclasses.replace(self, start=self.start + start, length=length)
@@ -76,6 +88,17 @@ class Videos:
     def lengths(self) -> np.ndarray:
         return np.array([video.length for video in self.items])
 
+    @property
+    def kind(self) -> str:
+        """The type of the stored values."""
+        dtype = self.items[0].array.dtype
+        return "floats" if dtype.kind == "f" else str(dtype.name)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of every video's stored values."""
+        return hashlib.sha256("".join(v.digest for v in self.items).encode()).hexdigest()[:16]
+
     def to_unit(self, raw: np.ndarray) -> np.ndarray:
         """Stored values `[..., C]` as float32 in [0, 1]."""
         black, white = self.value_range
@@ -105,8 +128,8 @@ class Videos:
 
 
 def to_bytes(frames: np.ndarray) -> np.ndarray:
-    """Floats in [0, 1] as uint8."""
-    return np.rint(np.clip(frames, 0, 1) * 255).astype(np.uint8)
+    """Floats in [0, 1] as uint8. NaN is black."""
+    return np.rint(np.fmin(np.fmax(frames, 0), 1) * 255).astype(np.uint8)
 
 
 def add_noise(frames: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
@@ -116,17 +139,8 @@ def add_noise(frames: np.ndarray, deviation: float, rng: np.random.Generator) ->
     return np.clip(frames + deviation * rng.standard_normal(frames.shape, np.float32), 0, 1)
 
 
-def fingerprint(videos: Videos) -> str:
-    """A digest of every stored value, and of where each video ends."""
-    digest = hashlib.sha256(repr((videos.frame_shape, videos.lengths.tolist())).encode())
-    for block in blocks(videos.items, math.prod(videos.frame_shape)):
-        digest.update(block.tobytes())
-    return digest.hexdigest()[:16]
-
-
-def blocks(items: Sequence[Video], frame_values: int) -> Iterator[np.ndarray]:
-    """All stored frames in order, in pieces that take little memory."""
+def blocks(video: Video, frame_values: int) -> Iterator[np.ndarray]:
+    """A video's stored frames, in pieces that take little memory."""
     frames = max(1, _BLOCK_VALUES // frame_values)
-    for video in items:
-        for start in range(0, video.length, frames):
-            yield video.span(start, min(frames, video.length - start)).raw()
+    for start in range(0, video.length, frames):
+        yield video.span(start, min(frames, video.length - start)).raw()

@@ -35,6 +35,18 @@ def is_black(light: float, true_light: float) -> bool:
     return light < 0.02 * true_light
 
 
+def failures(results: Mapping[str, Any]) -> str:
+    """A sentence on the videos with a NaN in their predictions; empty if there are none."""
+    parts = {
+        "one_step": "one step ahead",
+        "rollout": "in the rollout",
+        "long_run": "in the long run",
+    }
+    counts = {words: results.get(part, {}).get("failed_videos") for part, words in parts.items()}
+    found = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+    return found and f"Videos on which it predicts NaN: {found}. Means over them have no value."
+
+
 def beats_last_frame(results: Mapping[str, Any]) -> bool:
     """False for a model that is stuck in any way: on black, the mean frame or grey shapes."""
     ours, copied = (r["one_step"]["mse"] for r in (results, results["baselines"]["last_frame"]))

@@ -1,18 +1,22 @@
 """Scores one file of predictions against another, whatever made them."""
 
+import itertools
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from bbjax.averages import mean_and_error
+from bbjax.averages import finite_mean, mean_and_error
 from bbjax.data.measures import Measures, Scores, joined
 from bbjax.data.videos import Videos
 from bbjax.errors import require
 from bbjax.evaluation.scoring import Scorer
 
 _SAMPLE_FRAMES = 400
+_LEAST_PIECE = 24  # Frames; enough for the longest lag at which motion is measured.
+_LEAD = 2  # Frames before a piece, which show what leads up to its first.
 _GROUP_VALUES = 1_500_000  # Larger groups fall out of the cache.
 
 
@@ -24,24 +28,45 @@ def compare(
         _shape(predicted) == _shape(truth),
         f"the prediction is {_shape(predicted)} but the truth is {_shape(truth)}, as N, T, H, W, C",
     )
-    sample = truth.read(0, max(1, _SAMPLE_FRAMES // truth.items[0].length))
-    group = max(1, _GROUP_VALUES // sample[0].size)
-    scorer, scores = Scorer(recognise(sample)), []
-    looks: dict[str, list[Scores]] = {"predicted": [], "truth": []}
+    _, length, *frame_shape = _shape(truth)
+    room = _GROUP_VALUES // math.prod(frame_shape)
+    pieces, group = max(1, length // max(_LEAST_PIECE, room)), max(1, room // length)
+    cuts = np.linspace(0, length, pieces + 1).astype(int).tolist()
+    sample = _read(truth.head(max(1, min(room, _SAMPLE_FRAMES) // length)), 0, cuts[1])
+    scorer = Scorer(recognise(sample))
     with ThreadPoolExecutor(1) as helper:  # The two halves of the work take about as long.
-        for first in range(0, len(truth), group):
-            frames = {"predicted": predicted.read(first, group), "truth": truth.read(first, group)}
-            facts = scorer.measures.facts(frames["truth"], {})
-            errors = helper.submit(scorer.score, frames["predicted"], frames["truth"], facts)
-            for name, videos in frames.items():
-                looks[name].append(scorer.stretch(videos))
-            scores.append(errors.result())
+        pairs = zip(predicted.groups(group), truth.groups(group), strict=True)
+        found = [_measured(ours, true, cuts, scorer, helper) for (_, ours), (_, true) in pairs]
+    scores, *stretches = map(joined, zip(*found, strict=True))
     liveliness = {
-        name: {measure: mean_and_error(values) for measure, values in joined(parts).items()}
-        for name, parts in looks.items()
+        name: {measure: mean_and_error(values) for measure, values in looks.items()}
+        for name, looks in zip(("predicted", "truth"), stretches, strict=True)
     }
-    summary = scorer.summarise(joined(scores), free_run=True)
+    summary = scorer.summarise(scores, free_run=True)
     return summary | {"liveliness": liveliness, "shape": _shape(truth)}
+
+
+def _measured(
+    predicted: Videos, truth: Videos, cuts: list[int], scorer: Scorer, helper: ThreadPoolExecutor
+) -> tuple[Scores, ...]:
+    """The scores of a few videos, and the looks of both kinds. A long video is taken in pieces."""
+    pieces = []
+    for start, end in itertools.pairwise(cuts):
+        lead = min(start, _LEAD)
+        ours, true = _read(predicted, start, end), _read(truth, start - lead, end)
+        facts = {name: values[:, lead:] for name, values in scorer.measures.facts(true, {}).items()}
+        errors = helper.submit(scorer.score, ours, true[:, lead:], facts)
+        looks = scorer.stretch(ours), scorer.stretch(true[:, lead:])
+        pieces.append((errors.result(), *looks))
+    scores, *stretches = (
+        {name: np.column_stack([piece[name] for piece in kind]) for name in kind[0]}
+        for kind in zip(*pieces, strict=True)
+    )
+    return scores, *({k: finite_mean(v, 1) for k, v in looks.items()} for looks in stretches)
+
+
+def _read(videos: Videos, start: int, end: int) -> np.ndarray:
+    return videos.with_items([video.span(start, end - start) for video in videos.items]).read()
 
 
 def _shape(videos: Videos) -> tuple[int, ...]:

@@ -53,6 +53,7 @@ def long_run(
         truth = [joined(map(scorer.stretch, tails))] * len(ends)
     return {
         "videos": len(context),
+        "failed_videos": int(np.isinf(joined(found[ends[-1]])["brightness"]).sum()),
         "steps": ends,
         "model": _curves([joined(found[end]) for end in ends]),
         "truth": _curves(truth),

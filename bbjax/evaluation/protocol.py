@@ -105,7 +105,9 @@ def evaluate(
 
 
 def _seeded(model: Forecaster, seed: int) -> Forecast:
-    return lambda context, horizon: model.predict(context, horizon, seed)
+    """Each call has a seed of its own, or all videos and windows would share their samples."""
+    rng = np.random.default_rng(seed)
+    return lambda context, horizon: model.predict(context, horizon, int(rng.integers(2**31)))
 
 
 def _at(facts: Scores, frames: list[int]) -> Scores:

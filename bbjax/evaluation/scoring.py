@@ -23,26 +23,36 @@ class Scorer:
         self._units = pixels.UNITS | measures.units | self._added.units
 
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
-        """`[N, T]` arrays for `[N, T, H, W, C]` frames."""
+        """`[N, T]` arrays for `[N, T, H, W, C]` frames. A frame with a NaN fails every metric."""
+        failed = np.isnan(predicted.max((2, 3, 4)))
+        predicted = np.nan_to_num(predicted) if failed.any() else predicted
         scores = in_blocks(pixels.pixel_metrics, predicted, truth)
         scores |= self.measures.score(predicted, truth, facts)
-        return scores | self._added.score(predicted, truth, facts)
+        scores |= self._added.score(predicted, truth, facts)
+        return scores | {name: np.where(failed, np.nan, scores[name]) for name in self._units}
 
     def summarise(self, scores: Scores, free_run: bool) -> dict[str, Any]:
-        """Each metric over all frames and by step, and what the source makes of them."""
+        """Each metric over all frames and by step, and what the source makes of them.
+
+        A mean over a failed frame has no value: leaving the frame out would reward the failure.
+        """
         summary: dict[str, Any] = {}
         for name, unit in self._units.items():
-            steps = mean_and_error(scores[name])
-            summary[name] = mean_and_error(scores[name].mean(1)) | {
+            values = np.where(np.isnan(scores[name]), np.inf, scores[name])
+            steps = mean_and_error(values)
+            summary[name] = mean_and_error(values.mean(1)) | {
                 "unit": unit,
                 "by_step": steps["mean"],
                 "by_step_standard_error": steps["standard_error"],
             }
+        summary["failed_videos"] = int(np.isnan(scores["mse"]).any(1).sum())
         return summary | self.measures.summarise(scores, free_run)
 
     def stretch(self, frames: np.ndarray) -> Scores:
         """What a stretch of video looks like by itself: one number for each video."""
-        return pixels.liveliness(frames) | self.measures.stretch(frames)
+        found = pixels.liveliness(frames) | self.measures.stretch(frames)
+        failed = np.isnan(found["brightness"])
+        return {name: np.where(failed, np.inf, values) for name, values in found.items()}
 
 
 def named_metrics(names: str) -> dict[str, Metric]:

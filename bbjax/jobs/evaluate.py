@@ -9,12 +9,12 @@ from typing import Any
 from bbjax.config.keys import Settings
 from bbjax.config.reading import Config, load_settings, with_overrides
 from bbjax.data.measures import Forecast, Metric
-from bbjax.data.recordings import Recordings
+from bbjax.data.source import Source
 from bbjax.errors import UserError, require
 from bbjax.files import read_json
-from bbjax.jobs.inputs import Data, opened, with_data
+from bbjax.jobs.inputs import Data, opened, warn_of_idle, with_data
 from bbjax.jobs.results import Scored, results_of, score_and_keep
-from bbjax.runs import Run
+from bbjax.runs import Recipe, Run
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import Trained, open_trained
 
@@ -43,18 +43,18 @@ def evaluate(
         in_own_run = bool(target and target.config.exists() and _same(where, target.folder))
         model = open_trained(where).predictor()
     trained: Trained | None = getattr(model, "origin", None)
-    earlier = trained.recipe.settings if trained else None
-    settings, source = opened(_test_of(trained, config, overrides), data, earlier)
+    settings = _test_of(trained, config, overrides)
+    warn_of_idle(overrides, settings)
+    settings, source = opened(settings, data, trained and trained.recipe)
     changed = {}
     if trained:
         own = trained.recipe.settings
-        if isinstance(source, Recordings) and settings.data.path == own.data.path:
-            source.require_unseen(settings.eval.split, own.clip_frames)
         model = _varied(model, trained, overrides)  # type: ignore[arg-type]
         keys = {"model": model.origin.recipe.settings.model, "precision": model.precision}
         settings, name = dataclasses.replace(settings, **keys), name or own.name
         # With the caller's config or videos, a folder of its own holds a test in its own right.
-        changed = _changes(settings, own) if in_own_run or (config is None and data is None) else {}
+        if in_own_run or (config is None and data is None):
+            changed = _changes(settings, source, trained.recipe)
     settings = dataclasses.replace(settings, name=name or _name_of(model))
     extra: dict[str, Any] = {"overrides": changed}
     if target is None:
@@ -77,6 +77,8 @@ def _test_of(trained: Trained | None, config: Config | None, overrides: dict[str
     # Nothing trains here, so the videos may be shorter than a training clip.
     changes = {"train.context": 1, "train.horizon": 1, "train.stages": ()}
     changes |= {key: value for key, value in overrides.items() if not key.startswith(_OF_MODEL)}
+    if "data.path" in overrides:  # Other videos do not come with the run's own held-out ones.
+        changes = {"data.validation_path": "", "data.test_path": ""} | changes
     if config is not None:
         settings = load_settings(config, changes)
     elif trained:
@@ -104,10 +106,12 @@ def _name_of(model: Any) -> str:
     return getattr(named, "__name__", type(named).__name__).strip("<>")
 
 
-def _changes(settings: Settings, own: Settings) -> dict[str, Any]:
-    """The keys in which a test differs from the model's own."""
-    now, before = (s.flat() | {"data.source": s.data.origin} for s in (settings, own))
-    keys = (key for key in now if key.startswith(_ANOTHER_TEST) and key != "data.cache_dir")
+def _changes(settings: Settings, source: Source, own: Recipe) -> dict[str, Any]:
+    """The keys in which a test differs from the model's own. Where videos are kept is no matter."""
+    now, before = (s.flat() | {"data.source": s.data.origin} for s in (settings, own.settings))
+    known = [sorted(found.digests) for found in (source.manifest, own.manifest) if found]
+    places = ("cache_dir", "path") if len(known) == 2 and known[0] == known[1] else ("cache_dir",)
+    keys = (key for key in now if key.startswith(_ANOTHER_TEST) and not key.endswith(places))
     return {key: now[key] for key in keys if now[key] != before.get(key)}
 
 

@@ -10,18 +10,22 @@ from bbjax import worlds
 from bbjax.config.keys import SPLITS
 from bbjax.config.reading import Config, load_settings
 from bbjax.errors import require
-from bbjax.files import local_path, replacing
+from bbjax.files import local_path, replacing, require_replaceable
+from bbjax.jobs.inputs import warn_of_idle
 
 
 def generate(
     config: Config, output: str | Path | None, overrides: Mapping[str, Any] | None
 ) -> Path | None:
-    data = load_settings(config, overrides).data
+    settings = load_settings(config, overrides)
+    warn_of_idle(overrides or {}, settings)
+    data = settings.data
     require(not data.path, "generate simulates its videos, so it takes no data.path")
     source = worlds.Simulated(data, worlds.build_world(data))
     require(output or source.is_stored, "these videos are not kept in TFDS here: give --output")
     if output:
         require(str(output).endswith(".npz"), f"cannot write {output}: use .npz")
+        require_replaceable(local_path(output), "a generated dataset", "validation_frames")
         with replacing(local_path(output)) as temporary:
             arrays: dict[str, Any] = {}
             for split in SPLITS:

@@ -1,17 +1,22 @@
 """Turns what a caller gives as `data` into settings and an open source."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from bbjax import worlds
+from bbjax.config.idle import idle_keys
 from bbjax.config.keys import Settings
 from bbjax.data.io.reader import Arrays
-from bbjax.data.recordings import IN_MEMORY
+from bbjax.data.recordings import IN_MEMORY, Recordings
 from bbjax.data.source import Source
-from bbjax.data.videos import fingerprint
+from bbjax.data.splitting import assign
 from bbjax.errors import require
+from bbjax.runs.recipe import Recipe
+
+log = logging.getLogger(__name__)
 
 Data = str | Path | Arrays | None
 
@@ -25,15 +30,39 @@ def with_data(overrides: Mapping[str, Any] | None, data: Data) -> dict[str, Any]
     return overrides
 
 
+def warn_of_idle(overrides: Mapping[str, Any], settings: Settings) -> None:
+    for key, reason in idle_keys(settings).items():
+        if key in overrides:
+            log.warning("%s has no effect %s.", key, reason)
+
+
 def opened(
-    settings: Settings, data: Data, earlier: Settings | None = None
+    settings: Settings, data: Data, earlier: Recipe | None = None, resuming: bool = False
 ) -> tuple[Settings, Source]:
-    """Opens the videos. If an `earlier` run trained on them, its clips decide their split."""
-    videos = None
-    if not (data is None or isinstance(data, str | Path)):
-        videos = worlds.read_data(settings.data, data)
-        path = f"{IN_MEMORY}{fingerprint(videos)}>"  # Arrays are known by what they hold.
-        settings = dataclasses.replace(settings, data=dataclasses.replace(settings.data, path=path))
-    if earlier and earlier.data.path and earlier.data.path == settings.data.path:
-        settings = dataclasses.replace(settings, train=earlier.train)
-    return settings, worlds.open_source(settings, videos)
+    """Opens the videos. Those of an `earlier` run keep its split, wherever they are now.
+
+    Other videos are refused at that run's own path, or if it is `resuming`.
+    """
+    if not settings.data.path:
+        return settings, worlds.open_source(settings)
+    arrays, manifest = None if isinstance(data, str | Path) else data, earlier and earlier.manifest
+    videos = worlds.read_data(settings.data, arrays, manifest)
+    if arrays is not None:  # They are known by what they hold.
+        named = dataclasses.replace(settings.data, path=f"{IN_MEMORY}{videos.fingerprint}>")
+        settings = dataclasses.replace(settings, data=named)
+    own = earlier and earlier.settings
+    same_place, spans = bool(own and own.data.path == settings.data.path), None
+    if manifest and not (changes := manifest.changes(videos)):
+        spans = manifest.spans_in(videos)
+    elif manifest:
+        require(
+            not (same_place or resuming),
+            f"the videos in {settings.data.path} are not those of this run ({changes}): put them "
+            "back, or use another --workdir",
+        )
+    elif own and same_place:  # It stored no split, but its clips decided one.
+        spans = assign(videos.items, own.clip_frames, by_name=False)
+    source = worlds.open_source(settings, videos, spans)
+    if manifest and not spans and isinstance(source, Recordings):
+        source.require_unseen(settings.eval.split, manifest)
+    return settings, source

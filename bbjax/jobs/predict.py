@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from bbjax.bars import bar
-from bbjax.data.io.reader import read_videos
+from bbjax.config.keys import MAX_HORIZON
+from bbjax.data.io.reader import open_videos
+from bbjax.data.io.stored import Request
 from bbjax.data.io.writer import MAX_MOVIE_VIDEOS, Piece, write_videos
 from bbjax.errors import require
 from bbjax.files import local_path
 from bbjax.runs.trained import open_trained
 
 log = logging.getLogger(__name__)
-
-MAX_HORIZON = 10_000_000
 
 
 def predict_file(
@@ -26,27 +26,48 @@ def predict_file(
     context: int | None,
     seed: int,
     reading: tuple[str, str, str],
+    builtin_only: bool,
 ) -> None:
-    output = local_path(output)
+    output, flag, (layout, key, given) = local_path(output), "--", reading
     require(1 <= horizon <= MAX_HORIZON, f"--horizon must be from 1 to {MAX_HORIZON:,}")
-    require(output.resolve() != local_path(source).resolve(), "--output would overwrite --input")
-    trained = open_trained(model)
-    predictor, colour = trained.predictor(), trained.recipe.frame_shape[-1] == 3
-    videos = read_videos(source, *reading, keep_colour=colour)
+    require(context is None or context >= 1, "--context must be at least 1")
+    _require_apart(output, local_path(source))
+    trained = open_trained(model, builtin_only)
+    predictor, recipe = trained.predictor(), trained.recipe
+    last = context or recipe.settings.eval.context
+    opened = open_videos(source, layout, Request(key, flag, recipe.frame_shape[:2], last))
+    if not (given or recipe.manifest or opened.values.kind == "uint8"):
+        given = recipe.settings.data.range  # A run that stored no manifest may have been told one.
+    limits = opened.range_for(given, flag, recipe.manifest)
+    videos = opened.scaled(limits, flag, keep_colour=recipe.frame_shape[-1] == 3)
     shortest = int(videos.lengths.min())
-    frames = min(shortest, trained.recipe.settings.eval.context) if context is None else context
+    frames = context or min(shortest, last)
     require(frames <= shortest, f"--context is {frames}, but a video has only {shortest} frames")
     predictor.require_fitting((len(videos), frames, *videos.frame_shape))
     contexts = videos.with_items([v.span(v.length - frames, frames) for v in videos.items])
     shape = (len(videos), horizon, *videos.frame_shape)
 
+    failed: set[int] = set()
+
     def pieces() -> Iterator[Piece]:
         with bar(total=shape[0] * shape[1], unit="frame", delay=1) as done:
             for first in range(0, len(videos), MAX_MOVIE_VIDEOS):
                 group = contexts.read(first, MAX_MOVIE_VIDEOS)
-                for video, frame, future in predictor.stream(group, horizon, seed + first):
+                for video, frame, future in predictor.stream(group, horizon, seed, first):
+                    failed.update(
+                        first + video + np.flatnonzero(np.isnan(future.max((1, 2, 3, 4))))
+                    )
                     yield Piece(first + video, frame, future)
                     done.update(np.prod(future.shape[:2]))
 
     write_videos(output, shape, pieces())
+    if failed:
+        log.warning("The model predicts NaN on %d of %d videos.", len(failed), len(videos))
     log.info("Wrote %s: %d frames after the last %d of each video.", output, horizon, frames)
+
+
+def _require_apart(output: Path, source: Path) -> None:
+    if output.exists() and source.exists():
+        files = source.rglob("*") if source.is_dir() else [source]
+        same = (file for file in files if file.exists() and file.samefile(output))
+        require(not any(same), f"--output would overwrite {output}, which is part of --input")

@@ -14,7 +14,7 @@ from bbjax.data.measures import Forecast, Metric
 from bbjax.data.source import Source
 from bbjax.errors import require
 from bbjax.evaluation import protocol
-from bbjax.evaluation.baselines import BEHIND_LAST_FRAME, STUCK_ON_BLACK, beats_last_frame
+from bbjax.evaluation.baselines import BEHIND_LAST_FRAME, STUCK_ON_BLACK, beats_last_frame, failures
 from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.samples import save_samples, take_samples
 from bbjax.files import to_json, write_text
@@ -93,7 +93,9 @@ def results_of(
         config |= {"model": None, "train": None}
     scores = protocol.evaluate(_forecaster(model), source, settings.eval, settings.seed, metrics)
     advice = getattr(getattr(model, "model", None), "advice", "")
-    if scores["stuck_on_black"]:
+    if failed := failures(scores):
+        log.warning(failed)
+    elif scores["stuck_on_black"]:
         log.warning(STUCK_ON_BLACK + advice)
     elif not beats_last_frame(scores):
         log.warning(BEHIND_LAST_FRAME + advice)

@@ -10,7 +10,7 @@ from bbjax.config.reading import Config, load_settings
 from bbjax.data.measures import Metric
 from bbjax.evaluation.scoring import named_metrics
 from bbjax.jobs.finished import FinishedRun
-from bbjax.jobs.inputs import Data, opened, with_data
+from bbjax.jobs.inputs import Data, opened, warn_of_idle, with_data
 from bbjax.jobs.results import score_and_keep
 from bbjax.runs import Run
 from bbjax.runs.trained import open_trained
@@ -33,7 +33,9 @@ def train(
     first = devices.is_first_process()
     if not first:
         logging.getLogger("bbjax").setLevel(logging.ERROR)
-    settings, source = opened(run.with_own_start(settings), data)
+    warn_of_idle(overrides or {}, settings)
+    earlier = run.recipe() if run.config.is_file() else None
+    settings, source = opened(run.with_own_start(settings), data, earlier, resuming=True)
     if first:
         run.require_compatible(settings)
     named_metrics(settings.eval.metrics)  # A mistyped name must not wait until the end.

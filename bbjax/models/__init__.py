@@ -11,6 +11,8 @@ from bbjax import plugins
 from bbjax.errors import UserError, require
 from bbjax.models.base import Lesson, Model, Variables
 
+_LARGEST_SIZE, _MOST_BLOCKS = 2**16, 2**8
+
 BUILT_IN = {
     "stacked": "bbjax.models.stacked:Stacked",
     "encoder_decoder": "bbjax.models.encoder_decoder:EncoderDecoder",
@@ -37,8 +39,23 @@ def default_options(name: str) -> dict[str, Any]:
     return {f.name: f.default for f in fields if f.name not in ("frame_shape", "parent", "name")}
 
 
+def require_options(options: Mapping[str, Any]) -> None:
+    """Refuses the keys of another model, and sizes that would take for ever to build."""
+    name = options["name"]
+    foreign = ", ".join(
+        f"model.{key}" for key in options if key not in ("name", *default_options(name))
+    )
+    require(not foreign, f"the model {name} has no {foreign}: start from a config of that model")
+    for key, value in options.items() if name in BUILT_IN else ():
+        sizes = value if isinstance(value, tuple) else (value,)
+        most = _MOST_BLOCKS if key.endswith("blocks") else _LARGEST_SIZE
+        fits = key.endswith("steps") or all(abs(n) <= most for n in sizes if isinstance(n, int))
+        require(fits, f"model.{key} must be at most {most:,}")
+
+
 def build_model(options: Mapping[str, Any], frame_shape: tuple[int, ...]) -> Model:
     """Builds the model that a config's `model` section describes."""
+    require_options(options)
     arguments = {key: value for key, value in options.items() if key != "name"}
     return model_class(options["name"])(frame_shape=frame_shape, **arguments)
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bbjax.errors import require
-from bbjax.evaluation.baselines import beats_last_frame
+from bbjax.evaluation.baselines import beats_last_frame, failures
 from bbjax.evaluation.samples import Samples, load_samples
 from bbjax.files import read_json, write_text
 from bbjax.report import colours, exports, figures, layers, pictures, tables
@@ -46,6 +46,11 @@ def write_report(runs: Sequence[Run], folder: Path) -> Path:
         not (folder.name == "report" and owner.results.exists())
         or [run.folder.resolve() for run in runs] == [owner.folder.resolve()],
         f"{folder} is a run's own report; choose another --output",
+    )
+    page = folder / "index.html"
+    require(
+        not page.exists() or b"<title>bbjax" in page.read_bytes()[:4096],
+        f"{page} is not a report of bbjax's; choose another --output",
     )
     named = _by_label(runs)
     return write_page(", ".join(named), named, list(named), {}, [], folder)
@@ -84,7 +89,7 @@ def write_page(
         title=title,
         results=results,
         behind=[label for label, found in results.items() if not beats_last_frame(found)],
-        warnings=warnings,
+        warnings=[*warnings, *(f"{k}: {failures(r)}" for k, r in results.items() if failures(r))],
         scopes=scopes,
         credit=shown.credit,
         comparable=_on_one_test(results.values()),

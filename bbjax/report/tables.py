@@ -29,7 +29,7 @@ def presentation_of(runs: Runs) -> Presentation:
         name: name.replace("_", " ")
         for results in runs.values()
         for name, summary in results["rollout"].items()
-        if summary.get("unit") == "" and name not in UNITS
+        if isinstance(summary, dict) and summary.get("unit") == "" and name not in UNITS
     }
     headline = {**shown.headline, **{name: (title, 0) for name, title in added.items()}}
     return dataclasses.replace(shown, headline=headline, curves={**shown.curves, **added})

@@ -1,6 +1,7 @@
 """Orbax checkpoints: the two latest, in case one is damaged, and the best."""
 
 import contextlib
+import json
 import logging
 import math
 import tempfile
@@ -11,12 +12,14 @@ from typing import Any, TypeVar
 import jax
 import orbax.checkpoint as ocp
 
-from bbjax.errors import UserError
+from bbjax.errors import UserError, require
 from bbjax.models.base import Variables
 
 log = logging.getLogger(__name__)
 
 State = TypeVar("State")  # A dataclass of arrays, with a `step` and `variables`.
+_UNREADABLE = (json.JSONDecodeError, UnicodeDecodeError, FileNotFoundError)
+_LOST = ("DATA_LOSS", "NOT_FOUND", "OUT_OF_RANGE", "FAILED_PRECONDITION")  # TensorStore's words.
 
 
 def _error(metrics: Any) -> float:
@@ -66,7 +69,7 @@ def _restore(folder: Path, step: int, target: dict[str, Any]) -> dict[str, Any]:
 
 def _require_same_shape(expected: Any, found: Any) -> None:
     if not isinstance(found, jax.Array) or expected.shape != found.shape:
-        raise ValueError(f"expected an array of {expected.shape}")
+        raise UserError("the checkpoint does not fit the model: has the model's code changed?")
 
 
 def _stored_error(folder: Path, step: int) -> float:
@@ -77,39 +80,61 @@ def _stored_error(folder: Path, step: int) -> float:
     return _error(ocp.Checkpointer(ocp.JsonCheckpointHandler("metrics")).restore(path))
 
 
+@contextlib.contextmanager
+def _noting_damage(folder: Path, step: int, damaged: list[int]) -> Iterator[None]:
+    """Only a file that is missing, cut or garbled is damage. Anything else stops the run."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        log.debug("Checkpoint %d: %r", step, error)
+        cause: Any = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if not (isinstance(cause, _UNREADABLE) or str(cause).startswith(_LOST)):
+            raise UserError(
+                f"cannot restore {folder / str(step)} ({cause!r:.200}); it may well be whole, and "
+                "nothing was moved"
+            ) from error
+        damaged.append(step)
+
+
+def _errors(folder: Path, damaged: list[int]) -> dict[int, float]:
+    """Each checkpoint's validation error, newest first."""
+    errors = dict.fromkeys(_steps(folder), math.inf)
+    for step in errors:
+        with _noting_damage(folder, step, damaged):
+            errors[step] = _stored_error(folder, step)
+    return errors
+
+
 def restore_latest(folder: Path, target: State) -> State | None:
-    """The newest state that can be read. Damaged newer ones are set aside, never deleted."""
+    """The newest state that can be read. Damaged checkpoints are set aside, never deleted."""
     damaged: list[int] = []
-    for step in _steps(folder):
-        try:
-            _stored_error(folder, step)
-            state = type(target)(**_restore(folder, step, vars(target)))
-        except Exception as error:  # Orbax and TensorStore raise many kinds.
-            log.debug("Checkpoint %d: %r", step, error)
-            damaged.append(step)
+    for step in _errors(folder, damaged):
+        state = None
+        if step not in damaged:
+            with _noting_damage(folder, step, damaged):
+                state = type(target)(**_restore(folder, step, vars(target)))
+        if state is None:
             continue
         for bad in damaged if jax.process_index() == 0 else []:
             aside = Path(tempfile.mkdtemp(prefix=f"damaged-{bad}-", dir=folder.parent))
             (folder / str(bad)).rename(aside / str(bad))
             log.warning("Checkpoint %d is damaged; moved it to %s.", bad, aside)
         return state
-    if damaged:
-        raise UserError(f"every checkpoint in {folder} is damaged; choose another --workdir")
+    require(not damaged, f"every checkpoint in {folder} is damaged; choose another --workdir")
     return None
 
 
 def restore_best(folder: Path, target: Variables) -> tuple[Variables, int]:
     """The readable weights with the lowest validation error, and their step."""
-    errors = dict.fromkeys(_steps(folder), math.inf)
-    for step in errors:
-        with contextlib.suppress(ValueError, KeyError, OSError):  # Damaged: it is tried last.
-            errors[step] = _stored_error(folder, step)
+    errors = _errors(folder, [])
     for step in sorted(errors, key=errors.__getitem__):
-        try:
+        with _noting_damage(folder, step, []):
             return _restore(folder, step, {"variables": target})["variables"], step
-        except Exception as error:  # Orbax and TensorStore raise many kinds.
-            log.debug("Checkpoint %d: %r", step, error)
-            log.warning("Checkpoint %d is damaged; trying another.", step)
+        log.warning("Checkpoint %d is damaged; trying another.", step)
     raise UserError(f"{folder.parent} has no readable checkpoint yet")
 
 
@@ -122,7 +147,7 @@ def saver(folder: Path) -> Iterator[Callable[[Any, float | None], None]]:
         metrics = None if validation_error is None else {"validation_error": validation_error}
         try:
             manager.save(step, args=ocp.args.PyTreeSave(vars(state)), metrics=metrics)
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        except Exception as error:  # TensorStore and Orbax report a full disk in many ways.
             raise UserError(
                 f"cannot save checkpoint {step} ({str(error)[:200]}); older ones are intact, "
                 "so free some disk space and rerun"

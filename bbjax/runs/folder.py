@@ -22,6 +22,7 @@ _FREE_KEYS = {
     *("train.remat", "train.accumulate", "train.feed"),
     *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),
 }
+_PATHS = ["data.path", "data.validation_path", "data.test_path"]
 _START = "open_gates"
 # The columns of the log. Any others are figures that a model's loss gave.
 LOGGED = (
@@ -67,11 +68,16 @@ class Run:
             taken = ", ".join(path.name for path in owned if path.exists())
             require(not taken, f"{self.folder} already holds {taken}; choose another --workdir")
             return
-        old, new = _defining(self.recipe().settings), _defining(self.with_own_start(settings))
+        recipe = self.recipe()
+        old, new = _defining(recipe.settings), _defining(self.with_own_start(settings))
+        # A manifest knows the videos wherever they are, and saying how to read them changes none.
+        free = [key for key in ("data.layout", "data.key") if not old[key]]
+        free += ["data.range"] * (not recipe.manifest and not old["data.range"])
+        free += _PATHS if recipe.manifest and settings.data.path else []
         changes = [
             f"{key} is {old[key]!r} there, not {new[key]!r}"
             for key in old
-            if key in new and old[key] != new[key]
+            if key in new and key not in free and old[key] != new[key]
         ]
         require(
             not changes,

@@ -69,9 +69,12 @@ class Predictor:
         return future
 
     def stream(
-        self, context: np.ndarray, horizon: int, seed: int = 0
+        self, context: np.ndarray, horizon: int, seed: int = 0, offset: int = 0
     ) -> Iterator[tuple[int, int, np.ndarray]]:
-        """`predict` in bounded memory: yields `(first video, first frame, frames)` in order."""
+        """`predict` in bounded memory: yields `(first video, first frame, frames)` in order.
+
+        If the context is part of a larger one, `offset` is the number of its first video there.
+        """
         context = np.asarray(context)
         self.require_fitting(context.shape)
         require(horizon >= 1, f"the horizon must be at least 1, not {horizon}")
@@ -80,7 +83,7 @@ class Predictor:
             context.min() >= -1e-3 and context.max() <= 1 + 1e-3,
             f"the context must be in [0, 1], but runs from {context.min()} to {context.max()}",
         )
-        return self._pieces(context.astype(np.float32, copy=False), horizon, seed)
+        return self._pieces(context.astype(np.float32, copy=False), horizon, seed, offset)
 
     def require_fitting(self, shape: tuple[int, ...]) -> None:
         """Refuses a context shape that the model cannot read."""
@@ -96,7 +99,7 @@ class Predictor:
         return pass_clips(self.model) or _LARGE_BATCH_VIDEOS
 
     def _pieces(
-        self, context: np.ndarray, horizon: int, seed: int
+        self, context: np.ndarray, horizon: int, seed: int, offset: int
     ) -> Iterator[tuple[int, int, np.ndarray]]:
         batch = min(len(context), self._batch_videos())
         room = max(1, _CHUNK_VALUES // (batch * math.prod(self.model.frame_shape)))
@@ -106,7 +109,8 @@ class Predictor:
         for first in range(0, len(context), batch):
             # The last batch and the last chunk run at full size too, so each compiles once.
             videos = context.take(range(first, first + batch), axis=0, mode="clip")
-            key = jax.random.key(seed + first)
+            key = jax.random.key(seed)
+            key = jax.random.fold_in(key, offset + first) if offset + first else key
             with precision():
                 carry = read(self.model, self.variables, videos, key)
             for frame in range(0, horizon, chunk):

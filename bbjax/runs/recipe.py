@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from bbjax.config.keys import Settings
+from bbjax.data.manifest import Manifest
 from bbjax.errors import UserError, require
-from bbjax.files import to_json
+from bbjax.files import to_short_json
 
 FORMAT_VERSION = 1
 
@@ -17,14 +18,16 @@ _ABSENT = {"stacked": _AUTHORS_WAY, "encoder_decoder": _AUTHORS_WAY, "pgn": {"lo
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The content of `config.json`."""
+    """The content of `config.json`. It has a manifest if the run trained on a user's videos."""
 
     settings: Settings
     frame_shape: tuple[int, ...]
+    manifest: Manifest | None = None
 
     def to_json(self) -> str:
         header = {"format_version": FORMAT_VERSION, "frame_shape": self.frame_shape}
-        return to_json(header | self.settings.to_dict()) + "\n"
+        videos = {"videos": dataclasses.asdict(self.manifest)} if self.manifest else {}
+        return to_short_json(header | self.settings.to_dict() | videos) + "\n"
 
     @classmethod
     def from_dict(cls, values: Any, source: Path) -> "Recipe":
@@ -35,6 +38,13 @@ class Recipe:
                 version <= FORMAT_VERSION, f"{source} is from a newer bbjax; upgrade to read it"
             )
             values["model"] = _ABSENT.get(values["model"]["name"], {}) | values["model"]
-            return cls(Settings.from_dict(values), tuple(frame_shape))
+            manifest = Manifest.from_dict(values.pop("videos")) if "videos" in values else None
+            return cls(Settings.from_dict(values), tuple(frame_shape), manifest)
         except (KeyError, TypeError) as error:
             raise UserError(f"{source} is not a bbjax config ({error!r})") from error
+
+    def require_built_in(self) -> None:
+        """Refuses a config that names code to import."""
+        names = self.settings.model["name"], self.settings.data.source, self.settings.eval.metrics
+        code = ", ".join(name for name in names if ":" in name)
+        require(not code, f"this model names code that is not built in ({code}), so it is refused")

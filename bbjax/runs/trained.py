@@ -13,7 +13,7 @@ from flax import traverse_util
 
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError, require
-from bbjax.files import local_path, replacing, to_json
+from bbjax.files import local_path, replacing, require_replaceable, to_json
 from bbjax.models import build_model, count_parameters, init_variables
 from bbjax.models.base import Variables
 from bbjax.runs.folder import Run
@@ -54,27 +54,28 @@ class Trained:
     def export(self, path: Path) -> None:
         """Writes one `.npz` of plain arrays and JSON, which `load` takes."""
         require(path.suffix == ".npz", f"cannot write {path}: an exported model is a .npz")
+        require_replaceable(path, "an exported model", "record")
         arrays = traverse_util.flatten_dict(jax.device_get(self.variables), sep="/")
         with replacing(path) as temporary:
             np.savez(temporary, config=self.recipe.to_json(), record=to_json(self.record), **arrays)
 
 
-def load(source: str | Path) -> Predictor:
+def load(source: str | Path, builtin_only: bool = False) -> Predictor:
     """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name."""
-    return open_trained(source).predictor()
+    return open_trained(source, builtin_only).predictor()
 
 
-def open_trained(source: str | Path) -> Trained:
+def open_trained(source: str | Path, builtin_only: bool = False) -> Trained:
     path = local_path(source)
     bundled = {file.stem: file for file in sorted(BUNDLED_DIR.glob("*.npz"))}
     # Users had run folders named for the paper's models before the package had their weights.
     if isinstance(source, str) and source in bundled and (source == "steady" or not path.exists()):
-        return _from_file(bundled[source])
+        return _from_file(bundled[source], builtin_only)
     require(
         path.exists(),
         f"no model {str(source)!r}: give a run folder, an exported .npz or {', '.join(bundled)}",
     )
-    return _from_run(Run(path)) if path.is_dir() else _from_file(path)
+    return _from_run(Run(path), builtin_only) if path.is_dir() else _from_file(path, builtin_only)
 
 
 def _expected(recipe: Recipe) -> Variables:
@@ -88,10 +89,12 @@ def _fits(variables: Variables, recipe: Recipe) -> bool:
     return bool(jax.tree.map(np.shape, variables) == jax.tree.map(np.shape, _expected(recipe)))
 
 
-def _from_run(run: Run) -> Trained:
+def _from_run(run: Run, builtin_only: bool) -> Trained:
     from bbjax.runs.checkpoints import restore_best  # Orbax is slow to import.
 
     recipe = run.recipe()
+    if builtin_only:
+        recipe.require_built_in()
     variables, step = restore_best(run.checkpoints, _expected(recipe))
     last = (run.rows() or [{}])[-1]
     record = {
@@ -102,7 +105,7 @@ def _from_run(run: Run) -> Trained:
     return Trained(recipe, variables, record)
 
 
-def _from_file(path: Path) -> Trained:
+def _from_file(path: Path, builtin_only: bool) -> Trained:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
@@ -110,6 +113,8 @@ def _from_file(path: Path) -> Trained:
     except (ValueError, KeyError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is not a model exported by bbjax ({error!r})") from error
     recipe, variables = Recipe.from_dict(config, path), traverse_util.unflatten_dict(arrays, "/")
+    if builtin_only:
+        recipe.require_built_in()
     require(_fits(variables, recipe), f"the weights in {path} do not fit its config")
     return Trained(recipe, variables, record)
 

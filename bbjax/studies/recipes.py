@@ -7,34 +7,44 @@ _LEVELS = 10  # As in the paper's 100 epochs.
 # For clips of the paper's videos: SOAP on one clip at a time, with tied and averaged weights.
 SOAP_RECIPE: dict[str, Any] = {
     **{"batch_size": 1, "regime": "blind", "clip_start": "random", "optimizer": "soap"},
-    **{"learning_rate": 0.002, "warmup_steps": 30, "clip_norm": 1.0, "average": 0.99},
+    **{"warmup_steps": 30, "clip_norm": 1.0, "average": 0.99},
     **{"symmetric": True, "select": "last", "validation_videos": 4},
     **{"log_every": 100, "checkpoint_every": 1000},
 }
-# Two balls of the same size and speed in pixels meet as often here, in 44% of the pixels.
-_SMALL_BOX = {"size": 40, "balls": 2, "radius": 1.8, "speed": 0.612, "train_videos": 20_000}
 
 
 def in_a_small_box(
-    steps: int, context: int, horizon: int, rate: float, **loss: float
+    steps: int, context: int, horizon: int, rate: float, size: int = 40, **loss: float
 ) -> dict[str, Any]:
-    """One of `train.stages`. Its loss is the root of the squared error, unless `loss` says more."""
-    loss = {"absolute": 0.0, "transport": 0.0, "loss_power": 0.5} | loss
-    train = {"context": context, "horizon": horizon, "learning_rate": rate}
-    sections: dict[str, dict[str, Any]] = {"data": _SMALL_BOX, "train": train, "model": loss}
-    return {"steps": steps} | {
-        f"{s}.{k}": v for s, keys in sections.items() for k, v in keys.items()
+    """One of `train.stages`, on two balls with the paper's size and speed in pixels.
+
+    In 40 x 40 they meet as often as its three do, and in a smaller box more often. The loss is the
+    root of the squared error, unless `loss` says more.
+    """
+    box = {"size": size, "balls": 2, "radius": 72 / size, "speed": round(24.48 / size, 3)}
+    sections: dict[str, dict[str, Any]] = {
+        "data": box | {"train_videos": 20_000},
+        "train": {"context": context, "horizon": horizon, "learning_rate": rate},
+        "model": {"absolute": 0.0, "transport": 0.0, "loss_power": 0.5} | loss,
     }
+    keys = {f"{s}.{key}": value for s, part in sections.items() for key, value in part.items()}
+    return {"steps": steps} | keys
 
 
-def finish_on_the_papers_videos(
-    config: Any, stages: list[dict[str, Any]], steps: int, context: int, horizon: int
-) -> None:
-    """Sets a config to train through `stages`, and then for `steps` more while its rate falls."""
-    total = steps + sum(stage["steps"] for stage in stages)
-    config.train.update(SOAP_RECIPE, stages=tuple(stages), context=context, horizon=horizon)
-    config.train.update(steps=total, decay_fraction=int(100 * steps / total) / 100)
-    config.data.source = "simulate"
+def on_the_papers_videos(
+    steps: int, context: int, horizon: int, rate: float, decay_fraction: float, **loss: float
+) -> dict[str, Any]:
+    """The same for the config's own videos. The rate falls over a share of all steps so far."""
+    stage = in_a_small_box(steps, context, horizon, rate, 60, **loss)
+    own = {key: value for key, value in stage.items() if not key.startswith("data.")}
+    return own | {"train.decay_fraction": decay_fraction}
+
+
+def train_in_stages(config: Any, *stages: dict[str, Any]) -> None:
+    """The last stage becomes the config's own values, so that overrides act on it."""
+    last = {key: value for key, value in stages[-1].items() if key != "steps"}
+    config.train.update(SOAP_RECIPE, stages=stages[:-1], steps=sum(s["steps"] for s in stages))
+    config.update_from_flattened_dict(last | {"data.source": "simulate"})
     config.eval.update(long_videos=16, long_steps=500)
 
 

@@ -1,5 +1,6 @@
 """Runs a study's runs, each in a process of its own, so that even a crash ends only that one."""
 
+import dataclasses
 import logging
 import signal
 import subprocess
@@ -7,7 +8,9 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from bbjax.config.keys import Settings
 from bbjax.errors import Interrupted, UserError
 from bbjax.files import read_json
 from bbjax.runs.folder import Run
@@ -26,14 +29,27 @@ def commands_left(planned: Planned, run: Run) -> list[list[str]]:
     arguments, overrides = [f"--config={planned.config}", workdir], planned.overrides
     if planned.model:  # The study's own `train.*` keys are not for these weights.
         keys = [f"--config.{k}={v}" for k, v in overrides.items() if not k.startswith("train.")]
-        return [] if scored else [["eval", f"--model={planned.model}", *arguments, *keys]]
+        return (
+            []
+            if scored and _same_test(scored, settings)
+            else [["eval", f"--model={planned.model}", *arguments, *keys]]
+        )
     run.require_compatible(settings)
-    trained = scored and scored["steps"] >= settings.train.steps
+    trained = scored and scored["steps"] >= settings.train.steps and _same_test(scored, settings)
     keys = [f"--config.{key}={value}" for key, value in overrides.items()]
     commands = [] if trained else [["train", *arguments, *keys]]
     if planned.inspect and not (trained and run.has_current_states()):
         commands.append(["inspect", workdir])
     return commands
+
+
+def _same_test(scored: dict[str, Any], settings: Settings) -> bool:
+    """Whether the stored scores are on the videos and by the protocol that the study now names."""
+    then = Settings.from_dict(scored["config"] | {"train": {"context": 1, "horizon": 1}})
+    videos = (
+        dataclasses.replace(s.data, source=s.data.origin, cache_dir="") for s in (then, settings)
+    )
+    return then.eval == settings.eval and next(videos) == next(videos)
 
 
 def run_all(runs: Sequence[Planned], folder: Path) -> dict[str, str]:

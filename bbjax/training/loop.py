@@ -24,7 +24,7 @@ from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import borrow_weights
 from bbjax.training import devices
 from bbjax.training.feeds import make_feed
-from bbjax.training.memory import explaining_exhaustion
+from bbjax.training.memory import explaining_exhaustion, require_fitting
 from bbjax.training.progress import Callback, Progress
 from bbjax.training.signals import deferred_signals
 from bbjax.training.stages import stages_of
@@ -40,6 +40,7 @@ def checked_model(settings: Settings, source: Source) -> Model:
     """Builds the model and tries its shapes, so that bad settings fail before any long work."""
     model = _model_of(settings, source)
     shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
+    require_fitting(shapes, settings.train, model.frame_shape)
     for *_, stage in stages_of(settings):
         if stage is not settings:
             staged = _model_of(stage, source.variant(stage.data))
@@ -70,7 +71,7 @@ def train(
     state = _starting_state(model, settings, run)
     start, steps = int(state.step), settings.train.steps
     if start <= steps and devices.is_first_process():
-        write_text(run.config, Recipe(settings, model.frame_shape).to_json())
+        write_text(run.config, Recipe(settings, model.frame_shape, source.manifest).to_json())
     if start >= steps:
         log.info("%s already has %d steps; raise train.steps to go on.", run.folder, start)
         return
@@ -143,8 +144,8 @@ def _run_steps(
                 row |= validated(state.variables) if saving else {}
                 progress.log(step, pace, row)
                 if saving:
-                    error = row.get(f"{train.select}_mse", np.inf)
-                    save(state, error if np.isfinite(error) else None)
+                    failed = not np.isfinite([row["one_step_mse"], row["rollout_mse"]]).all()
+                    save(state, None if failed else row.get(f"{train.select}_mse", -step))
                 progress.call_back()
                 progress.restart_clock(step)
             if stop:
@@ -166,7 +167,11 @@ def _validated(
 ) -> dict[str, Any]:
     predictor = Predictor(model, devices.local_copy(variables), settings.precision)
     scores = validate(predictor, source, held, settings.eval, settings.seed)
-    if scores["stuck_on_black"]:
+    if not np.isfinite([scores["one_step_mse"], scores["rollout_mse"]]).all():
+        log.warning(
+            "The model predicts NaN on validation videos: this checkpoint is never the best."
+        )
+    elif scores["stuck_on_black"]:
         log.warning(STUCK_ON_BLACK + getattr(model, "advice", ""))
     return scores
 

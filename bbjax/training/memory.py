@@ -1,12 +1,14 @@
 """Running out of memory, as a message that says what to change."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 
+from bbjax.config.keys import TrainSettings
 from bbjax.errors import UserError, require
 
 _ADVICE = (
@@ -23,6 +25,23 @@ def explaining_exhaustion() -> Iterator[None]:
         if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
             raise
         raise UserError(f"out of memory: {_ADVICE}") from error
+
+
+def require_fitting(variables: Any, train: TrainSettings, frame_shape: tuple[int, ...]) -> None:
+    """Refuses, from shapes alone, weights or a batch that the host could not even hold."""
+    if not hasattr(os, "sysconf"):
+        return
+    sizes = {
+        "the model's weights need": sum(math.prod(a.shape) for a in jax.tree.leaves(variables)),
+        "a batch needs": train.batch_size * train.clip_frames * math.prod(frame_shape),
+    }
+    room = _physical_bytes() / 1e9
+    for what, values in sizes.items():
+        require(
+            4 * values / 1e9 <= room,
+            f"out of memory: {what} {4 * values / 1e9:,.0f} GB of this machine's {room:.0f}; lower "
+            "train.batch_size or the model.* sizes",
+        )
 
 
 def require_room(compiled: Any, local_devices: int) -> None:

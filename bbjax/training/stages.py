@@ -8,7 +8,7 @@ from bbjax.errors import require
 # The others would change the optimiser's state, or what holds for the run as a whole.
 _TRAIN_KEYS = (
     *("batch_size", "context", "horizon", "regime", "level_steps", "placement", "augment"),
-    *("learning_rate", "symmetric"),
+    *("learning_rate", "decay_fraction", "symmetric"),
 )
 _FIXED_KEYS = ("data.source", "data.path", "data.layout", "data.key", "data.range", "model.name")
 
@@ -27,6 +27,8 @@ def stages_of(settings: Settings) -> list[Stage]:
     for stage in settings.train.stages:
         changes, values = dict(stage), settings.to_dict()
         end, values["train"]["stages"] = min(last, start + changes.pop("steps")), ()
+        if "train.decay_fraction" in changes:  # It ends as a run of this length would.
+            values["train"]["steps"] = max(1, end)
         for key, value in changes.items():
             section, _, name = key.partition(".")
             allowed = {"data": values["data"], "model": values["model"], "train": _TRAIN_KEYS}

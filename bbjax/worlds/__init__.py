@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from bbjax import plugins
-from bbjax.config.keys import DataSettings, Settings
-from bbjax.data.io.reader import Arrays, read_videos
+from bbjax.config.keys import SPLITS, DataSettings, Settings
+from bbjax.data.io.reader import Arrays, Origin, open_videos
+from bbjax.data.io.stored import Request
+from bbjax.data.manifest import Manifest
 from bbjax.data.measures import Measures
 from bbjax.data.recordings import IN_MEMORY, Recordings
 from bbjax.data.source import Source
+from bbjax.data.splitting import Spans, assign
 from bbjax.data.videos import Videos
 from bbjax.errors import UserError, require
 from bbjax.worlds.balls import measures as ball_measures
@@ -25,6 +28,7 @@ from bbjax.worlds.simulated import Simulated
 
 __all__ = ["Simulated", "simulate"]
 
+_FLAG = "--config.data."
 BUILT_IN: dict[str, type[World]] = {"tfds": Balls, "simulate": Balls}
 
 
@@ -52,24 +56,32 @@ def build_world(data: DataSettings) -> World:
     return world_class(data.source)(**{k: v for k, v in data.options.items() if k in keys})
 
 
-def read_data(data: DataSettings, arrays: Arrays | None = None) -> Videos:
-    """The arrays, or else the files of `data.path`, read as the `data.*` keys say."""
+def read_data(
+    data: DataSettings, arrays: Arrays | None = None, trained_on: Manifest | None = None
+) -> Videos:
+    """The arrays, or else the files of the `data.*` paths, read as those keys say."""
     require(
         arrays is not None or not data.path.startswith(IN_MEMORY),
         "this run was given arrays in Python: give them again, as `data`",
     )
-    how = data.layout, data.key, data.range
-    return read_videos(data.path if arrays is None else arrays, *how, flag="--config.data.")
+    origins: dict[str, Origin] = {"": data.path if arrays is None else arrays}
+    origins |= {s: path for s in SPLITS[1:] if (path := getattr(data, f"{s}_path"))}
+    opened = open_videos(origins, data.layout, Request(data.key, _FLAG))
+    return opened.scaled(opened.range_for(data.range, _FLAG, trained_on), _FLAG)
 
 
-def open_source(settings: Settings, videos: Videos | None = None) -> Source:
-    """A user's videos, which may have been read already, or else the config's world."""
+def open_source(
+    settings: Settings, videos: Videos | None = None, spans: Spans | None = None
+) -> Source:
+    """A user's videos, which may have been read and split already, or else the config's world."""
     data = settings.data
     if not data.path:
         return Simulated(data, build_world(data))
     videos = videos or read_data(data)
-    settings.require_frames(int(videos.lengths.max()))
-    return Recordings(data, videos, settings.clip_frames, recognise)
+    if spans is None:
+        settings.require_frames(int(videos.lengths.max()))
+        spans = assign(videos.items, settings.clip_frames, (data.validation_share, data.test_share))
+    return Recordings(data, videos, spans, settings.eval.clip_frames, recognise)
 
 
 def recognise(truth: np.ndarray, balls: bool | None = None) -> Measures:

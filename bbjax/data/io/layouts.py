@@ -1,19 +1,26 @@
-"""Works out what an array's axes and values mean, or says which flag has to."""
+"""Works out what an array's axes mean, or offers the readings for a flag to choose from."""
 
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from bbjax.data.io.formats import MIN_FRAME_SIDE, is_flat_frame
+from bbjax.data.io.stored import MIN_FRAME_SIDE, is_flat_frame
 from bbjax.data.videos import videos_in
 from bbjax.errors import UserError, require
 
-_CHANNEL_COUNTS = (1, 2, 3, 4)
+MAX_CHANNELS = 64
+_COLOURS = 4
 # Neighbours in time must differ this much less than neighbouring videos for us to be sure.
 _CLEARLY_SMOOTHER = 0.75
-_ROUNDING = 1e-3
+_ALIKE = 0.5  # A correlation that frames of one video have, and those of different videos lack.
+_MUCH_ALIKE = 0.75
+_TALL = 16  # A first axis that is shorter is not taken for a frame's height.
+_EVERY = {
+    3: ("THW", "HWT"),
+    4: ("NTHW", "TNHW", "TCHW", "CTHW", "THWC", "HWTN", "HWCT"),
+    5: ("NTHWC", "TNHWC", "NTCHW", "TNCHW", "NCTHW", "HWCTN"),
+}
 
 
 def checked_layout(layout: str, shape: tuple[int, ...], flag: str) -> str:
@@ -31,88 +38,110 @@ def checked_layout(layout: str, shape: tuple[int, ...], flag: str) -> str:
     return layout
 
 
-def infer_layout(array: Any, flag: str) -> str:
-    """The one layout that the array's shape and content allow."""
-    options = _layouts_for(array.shape)
-    require(options, f"the shape {array.shape} is not a video's; if it is one, give {flag}layout")
-    if len(options) == 1 and options[0].startswith("NT") and array.shape[0] > 1:
-        options = _orders_for(array, options[0])
+def infer_layout(array: Any, flag: str, matlab: bool = False) -> str:
+    """The one layout that the array's shape and content allow. MATLAB's custom is time last."""
+    shape = array.shape
+    if len(shape) == 2:
+        options = ["TF"] if is_flat_frame(shape[1]) and shape[0] != shape[1] else []
+    elif len(shape) == 3 and is_flat_frame(shape[2]) and shape[2] > 4 * shape[1]:
+        options = _orders(array, "NTF")
+    elif len(shape) == 3:
+        options = _of_three_axes(array, matlab)
+    else:
+        options = _of_more_axes(array)
+    require(options, f"the shape {shape} is not a video's; if it is one, give {flag}layout")
     if len(options) > 1:
         choices = " or ".join(f"{flag}layout={option}" for option in options)
-        raise UserError(f"the axes of {array.shape} are ambiguous: give {choices}")
+        raise UserError(f"the axes of {shape} are ambiguous: give {choices}")
     return options[0]
 
 
-def _layouts_for(shape: tuple[int, ...]) -> list[str]:
-    if len(shape) == 2:
-        return ["TF"] if is_flat_frame(shape[1]) and shape[0] != shape[1] else []
-    if len(shape) == 3:
-        if is_flat_frame(shape[2]) and shape[2] > 4 * shape[1]:
-            return ["NTF"]
-        # MATLAB keeps time last, which shows as two equal sides first.
-        time_last = ["HWT"] if shape[0] == shape[1] != shape[2] else []
-        return ["THW", *time_last] if min(shape[1:]) >= MIN_FRAME_SIDE else []
-    layouts = {4: ["THWC", "TCHW"], 5: ["NTHWC", "NTCHW", "NCTHW"]}.get(len(shape), [])
-    fitting = [
-        layout
-        for layout in layouts
-        if shape[layout.index("C")] in _CHANNEL_COUNTS
-        and min(shape[layout.index("H")], shape[layout.index("W")]) >= MIN_FRAME_SIDE
+def _fitting(shape: tuple[int, ...], channels: int) -> list[str]:
+    """The layouts that the sizes allow, with at most so many channels."""
+    sizes = {name: dict(zip(name, shape, strict=True)) for name in _EVERY.get(len(shape), ())}
+    return [
+        name
+        for name, size in sizes.items()
+        if min(size["H"], size["W"]) >= (_TALL if name[0] == "H" else MIN_FRAME_SIDE)
+        and size.get("C", 1) <= (_COLOURS if name[0] == "H" else channels)
     ]
-    if len(shape) == 4 and min(shape[2:]) >= MIN_FRAME_SIDE and shape[1] not in (1, 3):
-        return ["NTHW", *fitting]
-    return fitting
 
 
-def _orders_for(array: Any, layout: str) -> list[str]:
-    """Tells `[N, T, ...]` from `[T, N, ...]`: frames follow each other smoothly, videos do not."""
-    swapped = "TN" + layout[2:]
-    if array.shape[1] == 1:
-        return [layout]
+def _of_three_axes(array: Any, matlab: bool) -> list[str]:
+    """A frame's two axes are about as rough as each other, and time is rougher or smoother."""
+    (first, middle, last), options = array.shape, _fitting(array.shape, 1)
+    if first == middle != last and middle >= MIN_FRAME_SIDE:
+        return ["THW", "HWT"]
+    if len(options) < 2 or middle == last:
+        return options
+    block = np.nan_to_num(array[:64, :256, :256].astype(np.float32))
+    rough = np.log([np.square(np.diff(block, axis=axis)).mean() + 1e-12 for axis in range(3)])
+    front, back = np.abs(np.diff(rough))
+    time_last = front < 2 * back if matlab else front < 0.2 and back > 0.7
+    return options if time_last else ["THW"]
+
+
+def _of_more_axes(array: Any) -> list[str]:
+    shape, every = array.shape, _fitting(array.shape, MAX_CHANNELS)
+    usual = [name for name in _fitting(shape, _COLOURS) if name[0] == "N" or "N" not in name]
+    if len(shape) == 4 and shape[1] in (1, 3) and "TCHW" in usual:
+        between_frames, between_channels = _likeness(array, "NTHW")
+        doubts = {"NTHW": between_frames < _ALIKE, "TNHW": between_channels < _ALIKE}
+        return ["TCHW", *(name for name, doubt in doubts.items() if doubt and shape[1] == 3)]
+    usual = [name for name in usual if name != "CTHW"]
+    if not usual:  # Many channels, where their axis is anyone's guess.
+        return every if len(every) > 1 else []
+    if len(usual) > 1:
+        return usual + [name for name in every if name[:2] in ("TN", "CT") and name not in usual]
+    (layout,) = usual
+    if not layout.startswith("NT") or shape[0] == 1:
+        return usual
+    options = _orders(array, layout)
+    if layout == "NTHW" and min(_likeness(array, layout)) > _MUCH_ALIKE:  # One may be channels.
+        few = {"CTHW": shape[0] <= _COLOURS, "TCHW": "TNHW" in options or shape[1] < _TALL}
+        options += [name for name, plausible in few.items() if plausible and name in every]
+    if min(shape[:2]) >= _TALL and min(_likeness(array, layout, moving=True)) > _ALIKE:
+        # Neither first axis parts videos, so the two may be a frame's.
+        options += [name for name in every if name not in options and name[:2] in ("HW", "TH")]
+    return options
+
+
+def _sample(array: Any, layout: str) -> np.ndarray:
+    """The first few places on the first two axes, each as sums over an 8 x 8 grid.
+
+    There a small motion is a small change.
+    """
     spans = [video.span(0, min(video.length, 8)) for video in videos_in(array, layout)[:8]]
-    sample = np.nan_to_num(np.array([_coarse(span.raw()) for span in spans]))
+    frames = np.nan_to_num(np.array([span.raw() for span in spans]))
+    for axis in (2, 3):
+        starts = np.arange(0, frames.shape[axis], max(1, frames.shape[axis] // 8))
+        frames = np.add.reduceat(frames, starts, axis, dtype=np.float64)
+    return frames.reshape(*frames.shape[:2], -1)
+
+
+def _likeness(array: Any, layout: str, moving: bool = False) -> list[float]:
+    """The correlation of neighbours on each of the first two axes; 1 if there is nothing to see.
+
+    With `moving`, a background that all of them share is left out.
+    """
+    sample = _sample(array, layout)
+    sample = sample - sample.mean((0, 1)) if moving else sample
+    sample = sample - sample.mean(-1, keepdims=True)
+    found = []
+    for pairs in (sample, sample.swapaxes(0, 1)):
+        scale = np.sum(np.linalg.norm(pairs[1:], axis=-1) * np.linalg.norm(pairs[:-1], axis=-1))
+        found.append(float(np.sum(pairs[1:] * pairs[:-1]) / scale) if scale else 1.0)
+    return found
+
+
+def _orders(array: Any, layout: str) -> list[str]:
+    """Tells `[N, T, ...]` from `[T, N, ...]`: frames follow each other smoothly, videos do not."""
+    if 1 in array.shape[:2]:
+        return [layout]
+    swapped, sample = "TN" + layout[2:], _sample(array, layout)
     across_first, across_second = (np.square(np.diff(sample, axis=a)).mean() for a in (0, 1))
     if across_first < _CLEARLY_SMOOTHER * across_second:
         return [swapped]
     # With no sign against it, five axes are taken to be in bbjax's own order.
     clear = across_second <= _CLEARLY_SMOOTHER * across_first or layout == "NTHWC"
     return [layout] if clear else [layout, swapped]
-
-
-def _coarse(frames: np.ndarray) -> np.ndarray:
-    """Sums over an 8 x 8 grid, in which a small motion is a small change."""
-    for axis in (1, 2):
-        starts = np.arange(0, frames.shape[axis], max(1, frames.shape[axis] // 8))
-        frames = np.add.reduceat(frames, starts, axis, dtype=np.float64)
-    return frames
-
-
-def parse_range(text: str, flag: str) -> tuple[float, float]:
-    """Reads "black,white"."""
-    try:
-        black, white = map(float, text.strip("()[]").split(","))
-        require(black < white and math.isfinite(white - black), "not a range")
-    except ValueError:
-        raise UserError(f"{flag}range takes black,white such as 0,255; not {text!r}") from None
-    return black, white
-
-
-def infer_range(dtype: np.dtype[Any], low: float, high: float, flag: str) -> tuple[float, float]:
-    """The values of black and white, from the type and the extremes of the stored values."""
-    unit, byte, signed, word = (0, 1), (0, 255), (-1, 1), (0, 65535)
-    if dtype.kind == "b" or low == high == 0:
-        return unit
-    # Each range comes with the evidence for it that no narrower range would give.
-    if dtype.kind == "f":
-        evidence = {unit: True, signed: low < -0.5, byte: high > 2}
-    elif (dtype.kind, dtype.itemsize) == ("u", 2):
-        evidence = {word: high > 255}
-    else:
-        evidence = {byte: high > 1}
-    for black, white in itertools.compress(evidence, evidence.values()):
-        if black - _ROUNDING <= low and high <= white + _ROUNDING:
-            return black, white
-    raise UserError(
-        f"{dtype} values from {low:g} to {high:g} leave black and white unclear: "
-        f"give them, as in {flag}range=0,1"
-    )

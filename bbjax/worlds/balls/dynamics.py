@@ -32,7 +32,7 @@ class Box:
     speed: float = 0.5
 
     def __post_init__(self) -> None:
-        require(self.balls >= 1, f"balls must be at least 1, not {self.balls}")
+        require(1 <= self.balls <= 1000, f"balls must be from 1 to 1,000, not {self.balls}")
         require(0 < self.radius < BOX / 2, f"radius must be between 0 and 5, not {self.radius}")
         require(0 <= self.speed < BOX, f"speed must be from 0 up to 10, not {self.speed}")
         # Random placement jams long before discs cover half of the box.

@@ -90,5 +90,6 @@ def _distances(
 
 
 def _within(scores: Scores, chosen: np.ndarray) -> dict[str, float]:
-    means = {name: float(finite_mean(scores[name][chosen])) for name in ("mse", "position_error")}
+    values = {name: scores[name][chosen] for name in ("mse", "position_error")}
+    means = {name: float(v.mean()) if v.size else np.nan for name, v in values.items()}
     return {"share_of_frames": float(chosen.mean()), **means}

@@ -1,0 +1,110 @@
+"""What Pillow reads: folders of frames, GIFs, APNGs, animated WebPs and TIFF stacks."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bbjax.data.io.stored import Request, Stored
+from bbjax.errors import require
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = (".png", ".apng", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+_LEAST_DELAY = 20  # A GIF counts in tens of milliseconds, so an even, quicker rate is uneven there.
+_LONGEST_MERGED_END = 4  # A first or last frame that is shown for longer is a pause.
+
+
+def frames_in(path: Path) -> int:
+    from PIL import Image
+
+    with Image.open(path) as image:  # A camera's JPEG may hold a preview as a second frame.
+        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
+def open_frame(path: Path, request: Request) -> np.ndarray:
+    from PIL import Image, ImageOps
+
+    with Image.open(path) as image:
+        turned = image.getexif().get(0x0112, 1) > 4
+        request.require_size(path, *image.size[:: 1 if turned else -1])
+        request.reserve(path, 3 * image.width * image.height)
+        return _pixels(ImageOps.exif_transpose(image))
+
+
+def stacked(paths: Sequence[Path], frames: Sequence[np.ndarray]) -> Stored:
+    """One video from the frames of these files."""
+    for path, frame in zip(paths, frames, strict=True):
+        require(
+            (frame.shape[:2], frame.dtype) == (frames[0].shape[:2], frames[0].dtype),
+            f"{path} is {frame.dtype} {frame.shape[:2]} but {paths[0].name} is "
+            f"{frames[0].dtype} {frames[0].shape[:2]}",
+        )
+    video = np.stack(np.broadcast_arrays(*map(on_black, frames)))
+    hidden = any(frame.shape[-1] == 4 and np.ptp(frame[..., 3]) for frame in frames)
+    require(
+        video.any() or not hidden,
+        f"{paths[0]} shows black on a transparent ground, which is read as black: give it a ground",
+    )
+    return Stored(video, "THWC")
+
+
+def on_black(frame: np.ndarray) -> np.ndarray:
+    """The colour under a transparent pixel is no part of the picture."""
+    if frame.shape[-1] != 4:
+        return frame
+    opacity = frame[..., 3:] / np.float32(np.iinfo(frame.dtype).max)
+    return np.rint(frame[..., :3] * opacity).astype(frame.dtype)
+
+
+def open_animation(path: Path, request: Request) -> list[Stored]:
+    from PIL import Image, ImageSequence
+
+    with Image.open(path) as image:
+        request.require_size(path, image.height, image.width)
+        request.reserve(path, 3 * getattr(image, "n_frames", 1) * image.width * image.height)
+        frames, delays = [], []
+        for frame in ImageSequence.Iterator(image):
+            frames.append(_pixels(frame))
+            delays.append(frame.info.get("duration", 0))
+        cover = int(image.info.get("default_image", False))  # An APNG's is not in its animation.
+    video = stacked([path] * len(frames[cover:]), frames[cover:]).array
+    repeats = _repeats(path, np.array(delays[cover:], float), video)
+    request.reserve(path, int(repeats.sum() - len(video)) * video[0].nbytes)
+    return [Stored(np.repeat(video, repeats, axis=0), "THWC")]
+
+
+def _repeats(path: Path, delays: np.ndarray, video: np.ndarray) -> np.ndarray:
+    """How often each stored frame counts: once, unless a writer has merged equal frames into it.
+
+    That leaves whole multiples of one usual delay, and no two equal frames in a row.
+    """
+    once = np.ones(len(delays), int)
+    if np.ptp(delays) == 0:
+        return once
+    usual = delays[delays > 0].min()
+    multiples = np.maximum(1, np.rint(delays / usual)).astype(int)
+    whole = np.abs(delays - multiples * usual) <= multiples
+    for end in (0, -1):
+        if multiples[end] > _LONGEST_MERGED_END or not whole[end]:
+            multiples[end], whole[end] = 1, True
+    merged = usual >= _LEAST_DELAY and whole.all() and 3 * (multiples == 1).sum() >= len(delays)
+    if merged and multiples.max() > 1 and not any(map(np.array_equal, video, video[1:])):
+        more = multiples.sum() - len(delays)
+        log.warning("%s has merged equal frames; they count as %d more.", path, more)
+        return multiples
+    log.warning("%s shows its frames for uneven times; each counts once.", path)
+    return once
+
+
+def _pixels(image: Any) -> np.ndarray:
+    if image.mode in ("I;16", "I;16B") or (image.mode == "I" and image.getextrema()[0] >= 0):
+        values = np.asarray(image)  # Pillow widens a 16-bit PGM to 32 bits.
+        return np.atleast_3d(values.astype(np.uint16) if values.max() < 2**16 else values)
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+    elif image.mode not in ("L", "I", "F"):
+        image = image.convert("RGB")
+    return np.atleast_3d(np.asarray(image))

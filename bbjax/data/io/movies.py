@@ -1,0 +1,67 @@
+"""Movies, through PyAV. Each stored frame is one frame, whatever its time."""
+
+import collections
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bbjax.data.io.images import on_black
+from bbjax.data.io.stored import Request, Stored
+from bbjax.errors import require
+
+SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv"),
+    *(".3gp", ".mts"),
+)
+
+
+def open_movie(path: Path, request: Request) -> list[Stored]:
+    import av
+
+    # From a file object, FFmpeg follows no playlist to another file or to an address.
+    with (
+        path.open("rb") as file,
+        av.open(file, "r", options={"protocol_whitelist": "none"}) as movie,
+    ):
+        require(movie.streams.video, f"{path} holds no pictures")
+        stream, end, count = movie.streams.video[0], 0.0, 0
+        frames: collections.deque[np.ndarray] = collections.deque(maxlen=request.last or None)
+        for packet in movie.demux():
+            require(not packet.is_corrupt, f"{path} is cut short or damaged, after {count} frames")
+            if packet.pts is not None or packet.dts is not None:
+                start = packet.dts if packet.pts is None else packet.pts
+                end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
+            for frame in packet.decode() if packet.stream is stream else ():
+                frames.append(_pixels(frame))
+                if not count:
+                    request.require_size(path, *frames[0].shape[:2])
+                    expected = min(request.last or 2**62, _promised_frames(movie, stream))
+                    request.reserve(path, expected * frames[0].nbytes)
+                elif len(frames) > expected:
+                    request.reserve(path, frames[0].nbytes * (len(frames) != request.last))
+                count += 1
+        # Sound may outlast the pictures, so it is the end of all the streams that has to be there.
+        rate = float(stream.average_rate or 25)
+        promised = max((movie.duration or 0) / av.time_base, stream.frames / rate)
+        require(
+            count and end >= 0.99 * promised - 2 / rate,
+            f"{path} is cut short: it has {end:.2f} of its {promised:.2f} seconds",
+        )
+    video = np.empty((len(frames), *frames[0].shape), frames[0].dtype)
+    for index in range(len(video)):  # Each frame is freed as it is copied.
+        video[index] = frames.popleft()
+    return [Stored(video, "THWC")]
+
+
+def _promised_frames(movie: Any, stream: Any) -> int:
+    return int(stream.frames or (movie.duration or 0) / 1e6 * (stream.average_rate or 0))
+
+
+def _pixels(frame: Any) -> np.ndarray:
+    """Upright, and in 16 bits if the movie has more than 8."""
+    parts = frame.format.components
+    deep, clear = max(part.bits for part in parts) > 8, any(part.is_alpha for part in parts)
+    form = [["rgb24", "rgba"], ["rgb48le", "rgba64le"]][deep][clear]
+    pixels = frame.to_ndarray(format=form)
+    return np.rot90(on_black(pixels), round(frame.rotation / 90))

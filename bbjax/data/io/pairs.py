@@ -1,0 +1,46 @@
+"""Reads a prediction and its truth, which may be stored on different scales."""
+
+from pathlib import Path
+
+from bbjax.data.io.ranges import Range, parse_range, usual_range
+from bbjax.data.io.reader import Opened, open_videos
+from bbjax.data.io.stored import Request
+from bbjax.data.videos import Videos
+from bbjax.errors import require
+
+_FLAGS = ("--input-", "--truth-")
+
+
+def read_pair(
+    predicted: str | Path, truth: str | Path, reading: tuple[str, str, str], own: tuple[str, str]
+) -> tuple[Videos, Videos]:
+    """`reading` is the layout, key and range of both, and `own` each one's range."""
+    layout, key, shared = reading
+    true = open_videos(truth, layout, Request(key))
+    # A blurred or blank prediction may say too little about its own axes and colours.
+    pair = open_videos(predicted, layout, Request(key), like=true.items[0]), true
+    limits = [
+        parse_range(given, flag) if given else _range_of(one, other, shared, flag)
+        for one, other, given, flag in zip(pair, pair[::-1], own, _FLAGS, strict=True)
+    ]
+    colour = not all(one.grey or one.items[0].span(0, 1).raw().shape[-1] == 1 for one in pair)
+    ours, theirs = map(Opened.scaled, pair, limits, _FLAGS, (colour, colour))
+    return ours, theirs
+
+
+def _range_of(one: Opened, other: Opened, shared: str, flag: str) -> Range:
+    """`--range` is for a file that it suits. One that is plainly on its own scale keeps that."""
+    values, overshoot = one.values, flag == _FLAGS[0]
+    if not shared:
+        return one.inferred_range(flag, overshoot)
+    limits, usual = parse_range(shared, "--"), usual_range(values, overshoot)
+    suits, other_suits = (o.values.lie_in(limits, overshoot=True) for o in (one, other))
+    is_picture = values.kind in ("uint8", "bool") and other.values.kind != values.kind
+    if usual and other_suits and (is_picture or not suits):
+        return usual
+    in_unit = [o.values.kind == "floats" and o.values.lie_in((0, 1), True) for o in (one, other)]
+    require(
+        in_unit != [True, False] or limits == (0, 1) or not (values.high or limits[0]),
+        f"{one.label} may be in [0, 1] or on the scale of --range: give {flag}range",
+    )
+    return limits
