@@ -35,5 +35,10 @@ def get_config(variant: str = "") -> ConfigDict:
             # Most of the error that is left is at collisions.
             in_a_small_box(6000, 14, 2, rate=0.003, size=32, loss_power=0.75),
             on_the_papers_videos(1000, 14, 2, rate=0.001, decay_fraction=0.047, loss_power=0.75),
+            # Tied weights gain no more, so the end is untied, and by the paper's own loss.
+            in_a_small_box(6000, 14, 2, rate=0.0015, size=36, loss_power=1.0)
+            | {"train.symmetric": False, "train.decay_fraction": 0.2},
+            on_the_papers_videos(600, 14, 2, rate=0.0002, decay_fraction=0.02, loss_power=1.0)
+            | {"train.symmetric": False},
         )
     return config

@@ -5,13 +5,20 @@ import jax
 import pytest
 
 import bbjax
+from bbjax import api
 from bbjax.main import main
 from tests.helpers import FIXTURES, TINY
 
 # Compiling is most of the tests' time. The environment passes this on to their subprocesses.
-os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+QUICK_TO_COMPILE = [
+    "--xla_backend_optimization_level=0",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
+]
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_TO_COMPILE))
+os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 
@@ -22,6 +29,7 @@ def private_caches(tmp_path_factory):
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     os.environ.update(TFDS_DATA_DIR=str(root / "tfds"), XDG_CACHE_HOME=str(root / "cache"))
+    api.keep_compiled_programs()
 
 
 @pytest.fixture(scope="session")

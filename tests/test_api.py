@@ -99,8 +99,8 @@ def test_a_run_is_scored_again_alike_and_knows_its_arrays(trained):
     )
     with pytest.raises(bbjax.UserError, match="give them again"):
         bbjax.evaluate(run)
-    with pytest.raises(bbjax.UserError, match="different run"):
-        bbjax.train(ordinary(), run.folder, data=VIDEOS[::-1], overrides=TEST)
+    with pytest.raises(bbjax.UserError, match="changed: array 0"):
+        bbjax.train(ordinary(), run.folder, data=VIDEOS[:, ::-1], overrides=TEST)
 
 
 def test_a_run_shows_its_scores_and_an_animation(trained):

@@ -155,7 +155,7 @@ def test_a_failed_write_keeps_the_old_file(suffix, tmp_path):
         ([*TINY, f"--config.train.steps={10**20}"], "train.steps must be at most"),
         ([*TINY, "--config.train.steps=10**20"], "train.steps takes"),
         ([*TINY, "--config.eval.long_steps=1000000000"], "eval.long_steps"),
-        ([*TINY, "--config.model.name=steady"], "steady has no model.channels"),
+        ([*TINY, "--config.model.name=steady"], "steady has no model."),
         ([], "give a command"),
         (["trian"], "no command 'trian'"),
         (["predict", "--model=steady"], "required: --input, --output"),

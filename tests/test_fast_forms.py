@@ -118,7 +118,7 @@ def test_neither_the_feed_nor_the_steps_in_a_dispatch_change_a_run(
 
 
 def test_a_step_too_large_for_the_machine_names_the_settings(refusal, monkeypatch):
-    monkeypatch.setattr(memory, "_physical_bytes", lambda: 1000)
+    monkeypatch.setattr(memory, "_physical_bytes", lambda: 50_000)
     message = refusal(*TINY, "--workdir=a")
     assert "train.remat" in message and "train.accumulate" in message
 
@@ -126,3 +126,19 @@ def test_a_step_too_large_for_the_machine_names_the_settings(refusal, monkeypatc
 def test_a_failed_allocation_names_them_too():
     with pytest.raises(ValueError, match=r"train\.remat"), memory.explaining_exhaustion():
         jnp.zeros((2**24, 2**24)).block_until_ready()
+
+
+def test_a_subclass_may_still_say_how_many_clips_a_cpu_takes_at_once():
+    class Hinted(bbjax.Model):
+        averages_clips, cpu_pass_clips = True, 2
+
+        def loss(self, clips, lesson):
+            return clips.mean(), {"clips": len(clips)}
+
+    train = load_settings("seq2seq:smoke").train
+    lesson, gradient_of = (
+        lesson_for(train, jnp.int32(0), KEY),
+        make_gradient(Hinted(()), train, None),
+    )
+    assert gradient_of({"params": {}}, normal(6, 3), lesson)[0]["clips"] == 2
+    assert not hasattr(bbjax.Model, "cpu_pass_clips")

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from scipy.signal import correlate2d
 from scipy.special import expit
 
+import bbjax
 from bbjax.nn.cells import LSTMCell, Stack
 from bbjax.nn.convolution import convolve, plain_convolution
 from bbjax.nn.patches import fold, unfold
@@ -71,6 +73,12 @@ def test_the_rollout_equals_a_python_loop():
     for time, own in enumerate(own_input):
         state, last = bound(state, last if own else truth[:, time])
         np.testing.assert_allclose(outputs[:, time], last, atol=1e-6)
+
+
+def test_the_public_convolution_is_flaxs():
+    x, theirs = normal(2, 3, 6, 7, 2), nn.Conv(4, (5, 5), bias_init=nn.initializers.ones)
+    expected, variables = theirs.init_with_output(KEY, x)
+    np.testing.assert_allclose(bbjax.Conv(4, 5).apply(variables, x), expected, atol=1e-5)
 
 
 def test_patches_fold_and_unfold_any_size():

@@ -56,7 +56,7 @@ def test_only_the_balls_folder_knows_about_balls():
 @pytest.mark.parametrize("old", _moved._HOMES)
 def test_an_old_import_path_leads_to_its_names(old):
     module, home = (importlib.import_module(f"bbjax.{n}") for n in (old, _moved._HOMES[old][0]))
-    public = [name for name, value in vars(home).items() if callable(value)]
+    public = [name for name, value in vars(home).items() if callable(value) or name.isupper()]
     assert public and all(hasattr(module, name) for name in public)
 
 

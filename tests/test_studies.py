@@ -133,4 +133,4 @@ def test_the_spread_over_seeds_is_the_sample_deviation_and_zero_for_equal_scores
         return {"arm": "a", "one_step": scores, "rollout": scores} | ON_BALLS
 
     (row,) = seed_table({str(mse): run(mse) for mse in (2, 4, 6)}).rows
-    assert row[:4] == ["a", "3", "4.00 ± 2.00", "0.1 ± 0"]
+    assert row[:4] == ["a", "3", "4.00 ± 2", "0.1 ± 0"]

@@ -93,10 +93,10 @@ def test_a_new_process_scores_a_model_that_samples_the_same(tmp_path):
 
 def test_a_long_and_stuck_run_says_both(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(progress, "_LONG_RUN_HOURS", 0)
-    options = flags(train={"learning_rate": 1, "tensorboard": True})
+    options = flags(train={"learning_rate": 1, "tensorboard": True}, model={"open_gates": False})
     printed = cli(*TINY, "--workdir=a", *options, report=True)
     assert "--config=convlstm:quick" in printed.err
-    assert "stuck on black" in printed.err and "An LSTM may need model.readout" in printed.err
+    assert "stuck on black" in printed.err and "An LSTM may need model.open_gates" in printed.err
     assert "stuck on black" in (tmp_path / "a/report/index.html").read_text(encoding="utf-8")
     assert b"rollout_mse" in next((tmp_path / "a/tensorboard").iterdir()).read_bytes()
 

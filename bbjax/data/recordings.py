@@ -1,5 +1,6 @@
 """A user's own videos as a source."""
 
+import hashlib
 import logging
 from collections.abc import Callable
 
@@ -59,7 +60,9 @@ class Recordings(Source):
 
     @property
     def fingerprint(self) -> str:
-        return self._videos.fingerprint
+        digests, spans = self.manifest.digests, self.manifest.spans
+        frames = [[(digests[video], *rest) for video, *rest in spans[split]] for split in SPLITS]
+        return hashlib.sha256(repr(frames).encode()).hexdigest()[:16]
 
     def measures(self, videos: Videos) -> Measures:
         return self._recognise(videos.read(0, _SAMPLE_VIDEOS))

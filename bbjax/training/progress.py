@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tqdm.contrib.logging import logging_redirect_tqdm
-
 from bbjax.bars import bar
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError
@@ -48,6 +46,8 @@ class Progress(contextlib.ExitStack):
         self._began = time.monotonic() - (earlier[-1]["wall_seconds"] if earlier else 0)
         self._mark = (start, time.monotonic())
         if logging.getLogger("bbjax").handlers:
+            from tqdm.contrib.logging import logging_redirect_tqdm  # In a notebook it would warn.
+
             self.enter_context(logging_redirect_tqdm([logging.getLogger("bbjax")]))
         shown = {"total": self._train.steps, "initial": start, "unit": "step", "smoothing": 0.02}
         self._bar = self.enter_context(bar(None, not self._writes, **shown))
