@@ -9,7 +9,7 @@ from typing import Any
 
 _NN = ("cells", "patches", "products", "symmetry", "unet")
 _HOMES = {
-    "settings": ["config.keys"],
+    "settings": ["config.keys", "worlds.balls.released"],
     **{f"data.{name}": [f"data.io.{name}"] for name in ("formats", "reader", "writer")},
     "data.layouts": ["data.io.layouts", "data.io.ranges"],
     "data.physics": ["worlds.balls.dynamics", "worlds.balls.released"],

@@ -33,7 +33,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.train.update(steps=500, checkpoint_every=250)
     if variant == "cpu":
         config.model.loss_power = 0.5
-        config.train.update(steps=1500, optimizer="soap", average=0.99, augment=True)
+        config.train.update(steps=1000, optimizer="soap", average=0.99, augment=True)
         config.train.validation_videos = 16
         config.eval.update(long_videos=0)
     return config

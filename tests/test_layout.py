@@ -65,7 +65,9 @@ def test_a_program_on_the_old_paths_runs():
     from bbjax.data.splits import load_clips, load_split
     from bbjax.evaluation.physics import liveliness
     from bbjax.models.rollout import rollout, weighted_mse
+    from bbjax.settings import DataSettings
 
+    assert load_clips(DataSettings(source="simulate", balls=2), "test", 1).positions.shape[2] == 2
     settings = load_settings("seq2seq:smoke", {"data.source": "simulate"})
     frames = load_split(settings, "test").read()
     np.testing.assert_allclose(load_clips(settings.data, "test").frames / 255, frames, atol=1e-6)

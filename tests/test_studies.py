@@ -7,10 +7,11 @@ import pytest
 
 from bbjax import worlds
 from bbjax.config.reading import load_settings
+from bbjax.files import read_json
 from bbjax.studies.comparisons import group_table, seed_table
 from bbjax.studies.estimate import forward_operations
 from bbjax.studies.plan import read_study
-from tests.helpers import TINY_KEYS, results, rows
+from tests.helpers import ROOT, TINY_KEYS, results, rows
 
 ON_BALLS = {
     "protocol": {"balls": {"count": 3}, "context": 4, "horizon": 4},
@@ -34,6 +35,7 @@ def test_a_study_skips_resumes_outlives_a_failure_and_reports(cli, tiny_run):
         tiny("broken", **{"data.path": "absent.npy"}),
         tiny("done") | {"groups": ["length"], "inspect": True},
         tiny("longer", **{"train.steps": 14}) | {"groups": ["length"]},
+        tiny("scored", **{"data.balls": 2}) | {"model": str(tiny_run)},
     ]
     config, folder = study_file(arms), Path("runs/study")
     listed = cli("study", config, "--dry-run").out.splitlines()
@@ -41,14 +43,16 @@ def test_a_study_skips_resumes_outlives_a_failure_and_reports(cli, tiny_run):
     cli("study", config, "--index=2")
     assert rows(folder / "longer")[:-1] == rows(tiny_run) and not (folder / "report").exists()
     printed = cli("study", config, status=1).err
-    assert "longer is finished" in printed and printed.endswith("1 of 3 runs failed: broken\n")
+    assert "longer is finished" in printed and printed.endswith("1 of 4 runs failed: broken\n")
     assert results(folder / "done") == results(tiny_run)
+    assert results(folder / "scored")["protocol"]["balls"]["count"] == 2
     page = (folder / "report/index.html").read_text(encoding="utf-8")
     assert "broken failed" in page and "Hidden states of done" in page
     with (folder / "report/budgets.csv").open(encoding="utf-8-sig") as file:
         assert [(r["name"], r["steps"]) for r in csv.DictReader(file)] == [
             ("done", "12"),
             ("longer", "14"),
+            ("scored", "12"),
         ]
     assert (folder / "report/group_losses.pdf").read_bytes().startswith(b"%PDF")
 
@@ -98,6 +102,14 @@ def test_every_variant_is_valid_and_a_cpu_curriculum_passes_through_its_levels(s
         train, full = run.settings.train, load_settings(run.config).train
         if train.regime == "curriculum":
             assert last_level(train) >= min(last_level(full), train.horizon - 1)
+
+
+@pytest.mark.parametrize("study", ["steady_ablation", "steady_limits", "steady_unroll", "claims"])
+def test_a_study_has_a_result_for_each_run_on_the_videos_that_it_names(study):
+    assert read_study(f"{study}:smoke", {})[1]
+    for run in read_study(study, {})[1]:
+        stored = read_json(ROOT / "results" / study / f"{run.name}.json")["config"]
+        assert stored["eval"].items() <= run.settings.to_dict()["eval"].items()
 
 
 def test_the_estimate_counts_a_dense_models_arithmetic():

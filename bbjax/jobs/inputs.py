@@ -51,18 +51,31 @@ def opened(
         named = dataclasses.replace(settings.data, path=f"{IN_MEMORY}{videos.fingerprint}>")
         settings = dataclasses.replace(settings, data=named)
     own = earlier and earlier.settings
-    same_place, spans = bool(own and own.data.path == settings.data.path), None
+    same_place, spans = bool(own and _place(own) == _place(settings)), None
     if manifest and not (changes := manifest.changes(videos)):
         spans = manifest.spans_in(videos)
+        if own and _shares(own) != _shares(settings):
+            log.warning("The shares have no effect: these videos keep the split of their run.")
     elif manifest:
         require(
             not (same_place or resuming),
             f"the videos in {settings.data.path} are not those of this run ({changes}): put them "
             "back, or use another --workdir",
         )
-    elif own and same_place:  # It stored no split, but its clips decided one.
+    elif (
+        own and own.data.path == settings.data.path
+    ):  # It stored no split, but its clips decided one.
         spans = assign(videos.items, own.clip_frames, by_name=False)
     source = worlds.open_source(settings, videos, spans)
     if manifest and not spans and isinstance(source, Recordings):
         source.require_unseen(settings.eval.split, manifest)
     return settings, source
+
+
+def _place(settings: Settings) -> tuple[str, ...]:
+    data = settings.data
+    return data.path, data.validation_path, data.test_path, data.key, data.layout
+
+
+def _shares(settings: Settings) -> tuple[float, float]:
+    return settings.data.validation_share, settings.data.test_share

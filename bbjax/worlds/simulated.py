@@ -80,7 +80,8 @@ class Simulated(Source):
     def variant(self, data: DataSettings) -> Source:
         if data == self._data:
             return self
-        world = dataclasses.replace(self.world, **data.options)
+        own = {key: value for key, value in data.options.items() if hasattr(self.world, key)}
+        world = dataclasses.replace(self.world, **own)
         return Simulated(dataclasses.replace(data, source="simulate"), world)
 
     def _examples(self, split: str, count: int, least_frames: int = 0) -> Iterator[Scores]:

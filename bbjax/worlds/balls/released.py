@@ -1,9 +1,13 @@
 """Names of the first release that took balls for granted. Only their old import paths lead here."""
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 
 from bbjax import worlds
-from bbjax.config.keys import DataSettings, Settings
+from bbjax.config import keys
+from bbjax.config.keys import Settings
 from bbjax.data.measures import Measures, Scores
 from bbjax.data.videos import Videos
 from bbjax.evaluation import pixels
@@ -15,11 +19,15 @@ World = Box
 LONG_LAG = pixels.LONG_LAG
 
 
+def DataSettings(**values: Any) -> keys.DataSettings:
+    return keys.DataSettings.from_dict(dataclasses.asdict(Box()) | values)
+
+
 def load_split(settings: Settings, split: str, limit: int = 0) -> Videos:
     return worlds.open_source(settings).split(split, limit)
 
 
-def load_clips(data: DataSettings, split: str, limit: int = 0) -> Clips:
+def load_clips(data: keys.DataSettings, split: str, limit: int = 0) -> Clips:
     videos = worlds.Simulated(data, worlds.build_world(data)).split(split, limit)
     return Clips(videos.items[0].array, **videos.states)
 
