@@ -18,9 +18,9 @@ from tools.results_page import PUBLISHED_BY_NAME, SCORES
 
 # Each model's 1-step MSE, 20-step MSE and 20-step centroid distance on the first test videos.
 MEASURED = {
-    "steady": (0, 0, 0),
+    "steady": (0.0699, 7.12, 2.63),
     "convlstm": (0, 0, 0),
-    "seq2seq": (0, 0, 0),
+    "seq2seq": (2.25, 25.2, 7.13),
     "multi_decoder": (0, 0, 0),
 }
 
