@@ -220,6 +220,7 @@ def test_doubtful_axes_are_refused_with_the_right_reading_among_the_choices(name
 @pytest.mark.parametrize(
     ("array", "layout"),
     [
+        (GREY[0], "THW"),
         (GREY[0, :, :48], "THW"),
         (GREY[:2].reshape(40, 64, 64)[:20, :, :30], "THW"),
         (GREY[0, :, None] * TINTS[:3, None, None], "TCHW"),

@@ -34,7 +34,8 @@ class Manifest:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Manifest":
         spans = {split: [Span(*span) for span in part] for split, part in values["spans"].items()}
-        return cls(**(values | {"spans": spans, "value_range": tuple(values["value_range"])}))
+        limits = tuple(values["value_range"])
+        return cls(values["names"], values["digests"], spans, values["kind"], limits)
 
     def changes(self, videos: Videos) -> str:
         """In words; empty if these are the same videos, whatever their names and their order."""

@@ -45,7 +45,7 @@ def evaluate(
     trained: Trained | None = getattr(model, "origin", None)
     settings = _test_of(trained, config, overrides)
     warn_of_idle(overrides, settings)
-    settings, source = opened(settings, data, trained and trained.recipe)
+    settings, source = opened(settings, data, trained.recipe if trained else None)
     changed = {}
     if trained:
         own = trained.recipe.settings

@@ -45,7 +45,10 @@ def opened(
     """
     if not settings.data.path:
         return settings, worlds.open_source(settings)
-    arrays, manifest = None if isinstance(data, str | Path) else data, earlier and earlier.manifest
+    arrays, manifest = (
+        None if isinstance(data, str | Path) else data,
+        earlier.manifest if earlier else None,
+    )
     videos = worlds.read_data(settings.data, arrays, manifest)
     if arrays is not None:  # They are known by what they hold.
         named = dataclasses.replace(settings.data, path=f"{IN_MEMORY}{videos.fingerprint}>")

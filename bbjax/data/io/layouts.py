@@ -73,11 +73,12 @@ def _of_three_axes(array: Any, matlab: bool) -> list[str]:
     if first == middle != last and middle >= MIN_FRAME_SIDE:
         return ["THW", "HWT"]
     if len(options) < 2 or middle == last:
-        return options
+        return options[:1]
     block = np.nan_to_num(array[:64, :256, :256].astype(np.float32))
     rough = np.log([np.square(np.diff(block, axis=axis)).mean() + 1e-12 for axis in range(3)])
     front, back = np.abs(np.diff(rough))
-    time_last = front < 2 * back if matlab else front < 0.2 and back > 0.7
+    squarer = abs(math.log(first / middle)) < abs(math.log(middle / last))
+    time_last = front < 2 * back if matlab else squarer and front < 0.2 and back > 0.7
     return options if time_last else ["THW"]
 
 
@@ -85,9 +86,10 @@ def _of_more_axes(array: Any) -> list[str]:
     shape, every = array.shape, _fitting(array.shape, MAX_CHANNELS)
     usual = [name for name in _fitting(shape, _COLOURS) if name[0] == "N" or "N" not in name]
     if len(shape) == 4 and shape[1] in (1, 3) and "TCHW" in usual:
-        between_frames, between_channels = _likeness(array, "NTHW")
-        doubts = {"NTHW": between_frames < _ALIKE, "TNHW": between_channels < _ALIKE}
-        return ["TCHW", *(name for name, doubt in doubts.items() if doubt and shape[1] == 3)]
+        # If just one of the first two axes joins frames that are alike, the other may part videos.
+        alike = tuple(value > _ALIKE for value in _likeness(array, "NTHW"))
+        doubts = {(False, True): ["NTHW"], (True, False): ["TNHW"]} if shape[1] == 3 else {}
+        return ["TCHW", *doubts.get(alike, [])]  # type: ignore[arg-type]
     usual = [name for name in usual if name != "CTHW"]
     if not usual:  # Many channels, where their axis is anyone's guess.
         return every if len(every) > 1 else []
@@ -97,12 +99,12 @@ def _of_more_axes(array: Any) -> list[str]:
     if not layout.startswith("NT") or shape[0] == 1:
         return usual
     options = _orders(array, layout)
-    if layout == "NTHW" and min(_likeness(array, layout)) > _MUCH_ALIKE:  # One may be channels.
+    look, move = (min(_likeness(array, layout, of_changes)) for of_changes in (False, True))
+    if (look > _MUCH_ALIKE and move > _ALIKE) or len(options) > 1:
+        # Neither first axis clearly parts videos: one may be channels, or the two a frame's.
         few = {"CTHW": shape[0] <= _COLOURS, "TCHW": "TNHW" in options or shape[1] < _TALL}
-        options += [name for name, plausible in few.items() if plausible and name in every]
-    if min(shape[:2]) >= _TALL and min(_likeness(array, layout, moving=True)) > _ALIKE:
-        # Neither first axis parts videos, so the two may be a frame's.
-        options += [name for name in every if name not in options and name[:2] in ("HW", "TH")]
+        framed = [name for name in every if name[:2] in ("HW", "TH") and min(shape[:2]) >= _TALL]
+        options += [name for name, plausible in few.items() if plausible and name in every] + framed
     return options
 
 
@@ -119,18 +121,18 @@ def _sample(array: Any, layout: str) -> np.ndarray:
     return frames.reshape(*frames.shape[:2], -1)
 
 
-def _likeness(array: Any, layout: str, moving: bool = False) -> list[float]:
-    """The correlation of neighbours on each of the first two axes; 1 if there is nothing to see.
+def _likeness(array: Any, layout: str, of_changes: bool = False) -> list[float]:
+    """The correlation of neighbours on each of the first two axes.
 
-    With `moving`, a background that all of them share is left out.
+    With `of_changes` it is that of their changes along the other one, which a background that they
+    share does not raise.
     """
-    sample = _sample(array, layout)
-    sample = sample - sample.mean((0, 1)) if moving else sample
-    sample = sample - sample.mean(-1, keepdims=True)
-    found = []
+    sample, found = _sample(array, layout), []
     for pairs in (sample, sample.swapaxes(0, 1)):
+        pairs = np.diff(pairs, axis=1) if of_changes else pairs
+        pairs = pairs - pairs.mean(-1, keepdims=True)
         scale = np.sum(np.linalg.norm(pairs[1:], axis=-1) * np.linalg.norm(pairs[:-1], axis=-1))
-        found.append(float(np.sum(pairs[1:] * pairs[:-1]) / scale) if scale else 1.0)
+        found.append(float(np.sum(pairs[1:] * pairs[:-1]) / scale) if scale else 0.0)
     return found
 
 

@@ -29,8 +29,8 @@ def open_movie(path: Path, request: Request) -> list[Stored]:
         frames: collections.deque[np.ndarray] = collections.deque(maxlen=request.last or None)
         for packet in movie.demux():
             require(not packet.is_corrupt, f"{path} is cut short or damaged, after {count} frames")
-            if packet.pts is not None or packet.dts is not None:
-                start = packet.dts if packet.pts is None else packet.pts
+            start = packet.dts if packet.pts is None else packet.pts
+            if start is not None:
                 end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
             for frame in packet.decode() if packet.stream is stream else ():
                 frames.append(_pixels(frame))
