@@ -25,6 +25,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.train.validation_videos = 8
         config.eval.update(videos=48, long_videos=4)
     if variant == "cpu":
+        untied = {"train.symmetric": False}
         train_in_stages(
             config,  # Each stage has its steps, its context and its horizon.
             in_a_small_box(4000, 4, 7, rate=0.007),
@@ -35,10 +36,11 @@ def get_config(variant: str = "") -> ConfigDict:
             # Most of the error that is left is at collisions.
             in_a_small_box(6000, 14, 2, rate=0.003, size=32, loss_power=0.75),
             on_the_papers_videos(1000, 14, 2, rate=0.001, decay_fraction=0.047, loss_power=0.75),
-            # Tied weights gain no more, so the end is untied, and by the paper's own loss.
+            # Tied weights gain no more from here on.
             in_a_small_box(6000, 14, 2, rate=0.0015, size=36, loss_power=1.0)
-            | {"train.symmetric": False, "train.decay_fraction": 0.2},
-            on_the_papers_videos(600, 14, 2, rate=0.0002, decay_fraction=0.02, loss_power=1.0)
-            | {"train.symmetric": False},
+            | untied
+            | {"train.decay_fraction": 0.2},
+            on_the_papers_videos(600, 14, 2, 0.0002, decay_fraction=0.02, loss_power=1.0) | untied,
+            on_the_papers_videos(2400, 14, 2, 0.0007, decay_fraction=0.07, loss_power=0.8) | untied,
         )
     return config

@@ -23,9 +23,9 @@ _SCORES = {
 _LOWER = (
     ("`convlstm` wins at one step", "convlstm", "blind", ["1-step MSE"]),
     ("and loses to `seq2seq` over twenty", "blind", "convlstm", list(_SCORES)[1:]),
-    ("a curriculum is worse than teacher forcing", "forced", "curriculum", list(_SCORES)[1:]),
-    ("(its code) blind beats teacher forcing", "blind", "forced", list(_SCORES)[1:]),
-    ("(its code) blind beats a curriculum", "blind", "curriculum", list(_SCORES)[1:]),
+    ("a curriculum does not beat teacher forcing", "forced", "curriculum", list(_SCORES)[1:]),
+    ("blind, as in its code, beats teacher forcing", "blind", "forced", list(_SCORES)[1:]),
+    ("and beats a curriculum", "blind", "curriculum", list(_SCORES)[1:]),
 )
 
 

@@ -45,10 +45,8 @@ def opened(
     """
     if not settings.data.path:
         return settings, worlds.open_source(settings)
-    arrays, manifest = (
-        None if isinstance(data, str | Path) else data,
-        earlier.manifest if earlier else None,
-    )
+    arrays = None if isinstance(data, str | Path) else data
+    manifest = earlier.manifest if earlier else None
     videos = worlds.read_data(settings.data, arrays, manifest)
     if arrays is not None:  # They are known by what they hold.
         named = dataclasses.replace(settings.data, path=f"{IN_MEMORY}{videos.fingerprint}>")
@@ -65,9 +63,8 @@ def opened(
             f"the videos in {settings.data.path} are not those of this run ({changes}): put them "
             "back, or use another --workdir",
         )
-    elif (
-        own and own.data.path == settings.data.path
-    ):  # It stored no split, but its clips decided one.
+    elif own and own.data.path == settings.data.path:
+        # That run stored no split, but its clips decided one.
         spans = assign(videos.items, own.clip_frames, by_name=False)
     source = worlds.open_source(settings, videos, spans)
     if manifest and not spans and isinstance(source, Recordings):
