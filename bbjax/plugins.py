@@ -22,16 +22,17 @@ def find(kind: str, name: str) -> Any:
     module, _, attribute = name.partition(":")
     advice = "run from its folder or set PYTHONPATH"
     if module not in sys.modules and not module.startswith("bbjax.models."):
-        spec = _located(module)
-        if spec is None or spec.origin is None:
+        specs = _located(module)
+        if not specs or specs[-1].origin is None:
             raise UserError(f"cannot import the {kind} {name!r} (no module {module}); {advice}")
+        here = importlib.util.find_spec(module.partition(".")[0]) is None
         require(
-            _defines(spec, attribute, kind),
-            f"{spec.origin} defines no {kind} {attribute}, so it is not imported",
+            _defines(specs[-1], attribute, kind, here),
+            f"{specs[-1].origin} defines no {kind} {attribute}, so it is not imported",
         )
-        log.warning("Importing the %s %s from %s.", kind, attribute, spec.origin)
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
+        files = " and ".join(spec.origin for spec in reversed(specs) if spec.origin)
+        log.warning("Importing the %s %s from %s.", kind, attribute, files)
+        sys.path += [os.getcwd()] * here
     try:
         return getattr(importlib.import_module(module), attribute, None)
     except ModuleNotFoundError as error:
@@ -43,25 +44,25 @@ def name_of(choice: str | type) -> str:
     return choice if isinstance(choice, str) else f"{choice.__module__}:{choice.__qualname__}"
 
 
-def _located(module: str) -> importlib.machinery.ModuleSpec | None:
-    """Where a module is. `find_spec` of a dotted name would run its packages."""
+def _located(module: str) -> list[importlib.machinery.ModuleSpec]:
+    """Where a module's packages are, then itself. `find_spec` of a dotted name would run them."""
     first, *rest = parts = module.split(".")
     if not all(map(str.isidentifier, parts)):
-        return None
+        return []
     importlib.invalidate_caches()
     search = importlib.machinery.PathFinder.find_spec
-    spec = importlib.util.find_spec(first) or search(first, [os.getcwd()])
+    spec, specs = importlib.util.find_spec(first) or search(first, [os.getcwd()]), []
     for part in rest:
+        specs.append(spec)
         spec = spec and search(part, list(spec.submodule_search_locations or ()))
-    return spec
+    return [*filter(None, specs), spec] if spec else []
 
 
-def _defines(spec: importlib.machinery.ModuleSpec, attribute: str, kind: str) -> bool:
+def _defines(spec: importlib.machinery.ModuleSpec, attribute: str, kind: str, here: bool) -> bool:
     """Whether the source makes, or imports, something of that name that could be of this kind."""
-    if not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
-        return False
+    loader: Any = spec.loader
     try:
-        tree = ast.parse(spec.loader.get_data(spec.loader.path))
+        tree = ast.parse(loader.get_source(getattr(loader, "name", spec.name)) or "")
     except SyntaxError as error:
         raise UserError(f"cannot read {spec.origin}: {error}") from error
     for node in ast.walk(tree):
@@ -72,7 +73,9 @@ def _defines(spec: importlib.machinery.ModuleSpec, attribute: str, kind: str) ->
                 return True
             case ast.ImportFrom(names=names) if attribute in (n.asname or n.name for n in names):
                 return True
-            case ast.Assign([ast.Name(id=name)], ast.Call() | ast.Name() | ast.Attribute()):
-                if name == attribute:
+            case ast.ImportFrom(names=[ast.alias("*")], level=level) if level or not here:
+                return True
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                if name == attribute and isinstance(value, ast.Call | ast.Name | ast.Attribute):
                     return True
     return False

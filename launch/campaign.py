@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import dataclasses
-import importlib.util
 import logging
 import shutil
 import statistics
@@ -24,7 +23,7 @@ from bbjax.machine import hardware, versions
 from bbjax.runs.trained import BUNDLED_DIR
 from launch import device_check
 
-_MODELS = ("seq2seq", "convlstm", "multi_decoder", "steady")
+_MODELS = ("steady", "seq2seq", "convlstm", "multi_decoder")
 _ALTERNATIVES = (
     *("train.feed=device", "train.feed=host", "precision=bfloat16", "precision=highest"),
     "train.remat=True",
@@ -65,7 +64,7 @@ class Campaign:
     def benchmark(self) -> None:
         """Beside PyTorch if the host has it. A second call goes on with the rows that are left."""
         options = [f"--output={self.folder / 'benchmark.json'}", "--no-compile", "--rounds=3"]
-        options += [] if importlib.util.find_spec("torch") else ["--no-twins"]
+        options += [] if _torch_has_a_gpu() else ["--no-twins"]
         options += [f"--seconds={self.deadline - time.monotonic() - 40:.0f}"]
         if self.rehearse:
             options += ["--tasks=rollout_1", "--rounds=1", "--precisions=float32", "--no-peak"]
@@ -85,6 +84,8 @@ class Campaign:
         """Trains, scores, exports and checks each model, for as many steps as its share allows."""
         configs, gaps = self._chosen(_MODELS), {}
         for number, config in enumerate(configs):
+            if not self._has_time_for(config, 2 * _SCORING_SECONDS):
+                break
             name, began = Path(config).name.replace(":", "-"), time.monotonic()
             end = began + (self.deadline - began) / (len(configs) - number) - _SCORING_SECONDS
             with tempfile.TemporaryDirectory() as workdir:
@@ -113,7 +114,11 @@ class Campaign:
     def _fitted(self, config: str, end: float) -> dict[str, int]:
         """The config's steps or, if they would outlast `end`, fewer, with shorter levels."""
         train, began = load_settings(config).train, time.monotonic()
-        pace, now = self._seconds_per_step(config, {}), time.monotonic()
+        if train.stages:  # Fewer steps would only drop its last stages.
+            return {}
+        # The trial starts up as the run will, so that its time can be allowed for.
+        videos = {"data.train_videos": load_settings(config).data.train_videos}
+        pace, now = self._seconds_per_step(config, videos), time.monotonic()
         steps = max(10, min(train.steps, int(0.9 * (end - now - (now - began)) / pace)))
         level = max(1, train.level_steps * steps // train.steps)
         return {
@@ -122,7 +127,7 @@ class Campaign:
             "train.checkpoint_every": -(-steps // 2),
         }
 
-    def _seconds_per_step(self, config: str, changes: dict[str, str]) -> float:
+    def _seconds_per_step(self, config: str, changes: dict[str, Any]) -> float:
         rows: list[dict[str, Any]] = []
 
         def note(row: dict[str, Any]) -> None:
@@ -130,7 +135,7 @@ class Campaign:
             if len(rows) == 4:
                 raise _EnoughError
 
-        keys = self._keys() | changes | {"data.train_videos": 256, "train.steps": 200}
+        keys = self._keys() | {"data.train_videos": 256, "train.steps": 200} | changes
         keys |= {"train.log_every": 2 if self.rehearse else 30, "train.checkpoint_every": 10**6}
         with tempfile.TemporaryDirectory() as workdir, contextlib.suppress(_EnoughError):
             bbjax.train(config, workdir, overrides=keys, callback=note, report=False)
@@ -153,6 +158,11 @@ class Campaign:
             found["note"] = "A rehearsal: a CPU that agrees with itself shows nothing."
         write_text(path, to_json(found) + "\n")
         print(to_json(list(rows.items())[-1], indent=None))
+
+
+def _torch_has_a_gpu() -> bool:
+    code = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 
 def _stopping_at(end: float) -> Any:

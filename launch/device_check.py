@@ -10,6 +10,7 @@ import bbjax
 from bbjax.config import load_settings
 from bbjax.machine import hardware
 from bbjax.models import build_model
+from bbjax.models.binary import BinaryModel
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import open_trained
 from bbjax.training.gradient import make_gradient
@@ -38,7 +39,11 @@ def untrained_gap(config: str, size: int) -> Gap:
             future = Predictor(model, variables, "highest").predict(clips[:, : train.context], 5)
             return jax.device_get(found[:2]), future
 
-    return {"difference": largest_difference(*map(outcome, _devices())), "tolerance": TOLERANCE}
+    ours, cpus = map(outcome, _devices())
+    if isinstance(model, BinaryModel):  # Rounding may flip a sample, and all that follows from it.
+        gap = largest_difference(ours[0][0], cpus[0][0])
+        return {"difference": gap, "tolerance": _TRAINED_TOLERANCE}
+    return {"difference": largest_difference(ours, cpus), "tolerance": TOLERANCE}
 
 
 def trained_gap(source: str | Path, videos: int) -> Gap:

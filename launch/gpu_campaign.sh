@@ -13,11 +13,11 @@ if [[ ! $part =~ ^(check|benchmark|alternatives|train|wheels)$ ]]; then
   exit 1
 fi
 root=$(realpath "$(dirname "$0")/..")
-archive=$(realpath -m "${2:-$root/results/gpu}")/campaign.tar.gz
+name=${REHEARSE:+rehearsal}
+archive=$(realpath -m "${2:-$root/results/gpu}")/${name:-campaign}.tar.gz
 wheels=$(realpath -m "${WHEELS:-$root/wheels}")
 python=${PYTHON:-python3}
-[[ $python != */* ]] || python=$(realpath -s "$python")
-cd "$root"
+export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}
 
 # These are pure Python, which imports straight from a wheel: nothing is installed.
 for package in ml_collections filelock tqdm; do
@@ -30,8 +30,7 @@ for package in ml_collections filelock tqdm; do
     echo "error: cannot fetch $package; run the part 'wheels' elsewhere and copy $wheels here" >&2
     exit 1
   fi
-  PYTHONPATH=$(compgen -G "$wheels/$package-*.whl" | tail -n 1)${PYTHONPATH:+:$PYTHONPATH}
-  export PYTHONPATH
+  PYTHONPATH=$(compgen -G "$wheels/$package-*.whl" | tail -n 1):$PYTHONPATH
 done
 [[ $part != wheels ]] || exit 0
 

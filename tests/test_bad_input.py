@@ -95,7 +95,7 @@ def test_the_flag_that_a_refusal_names_settles_it(refused, cli, tiny_run):
 
 def test_a_size_past_the_limit_is_refused_from_the_header(refused):
     with zipfile.ZipFile("huge.npz", "w") as archive, archive.open("video.npy", "w") as member:
-        header = {"descr": "|u1", "fortran_order": False, "shape": (10**6, 100, 64, 64)}
+        header = {"descr": "|u1", "fortran_order": False, "shape": (10**7, 100, 16, 16)}
         np.lib.format.write_array_header_1_0(member, header)
     assert "limit of 16 GiB" in refused("huge.npz")
 

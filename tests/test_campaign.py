@@ -70,8 +70,8 @@ def bare(tmp_path_factory):
 
 def kept(done, output):
     assert done.returncode == 0, done.stdout + done.stderr
-    assert [path.name for path in output.iterdir()] == ["campaign.tar.gz"]
-    with tarfile.open(output / "campaign.tar.gz") as archive:
+    assert [path.name for path in output.iterdir()] == ["rehearsal.tar.gz"]
+    with tarfile.open(output / "rehearsal.tar.gz") as archive:
         return {m.name[2:]: archive.extractfile(m).read() for m in archive if m.isfile()}
 
 

@@ -92,6 +92,21 @@ def test_a_movie_with_longer_sound_is_read_whole_or_refused(name):
         read_videos(path)
 
 
+def test_a_trimmed_movie_is_not_taken_for_a_cut_one():
+    trim = [
+        "-v",
+        "error",
+        "-ss",
+        "2",
+        "-i",
+        movie("a.mp4", frames=to_bytes(BALLS[:5])),
+        "-c",
+        "copy",
+    ]
+    subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), *trim, "b.mp4"], check=True)
+    np.testing.assert_array_equal(read_videos("b.mp4").read(), read_videos("a.mp4").read()[:, 50:])
+
+
 def test_a_model_reads_only_its_last_frames_and_refuses_a_size_from_the_first():
     path, request = movie("a.mkv", "-c:v", "ffv1"), Request(last=3)
     np.testing.assert_array_equal(
@@ -102,6 +117,10 @@ def test_a_model_reads_only_its_last_frames_and_refuses_a_size_from_the_first():
         request = Request(size=(60, 60))
         with pytest.raises(UserError, match="64 x 64, but the model takes 60 x 60"):
             open_videos(source, "", request)
+        assert request.taken == 0
+    for name in ("a.npz", "a.mat"):
+        with pytest.raises(UserError, match="but the model takes frames of 60 x 60"):
+            open_videos(save(Path(name), VIDEO), "", request)
         assert request.taken == 0
 
 

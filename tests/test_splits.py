@@ -56,7 +56,7 @@ def test_no_frame_is_ever_in_two_splits(seed):
             )
         except bbjax.UserError:
             continue
-        assert not scored & parts[0]
+        assert not scored & (parts[0] | parts[1])
 
 
 @pytest.mark.parametrize("has_manifest", [True, False])
@@ -66,6 +66,17 @@ def test_a_shorter_horizon_does_not_move_the_split(has_manifest):
     recipe = recipe if has_manifest else Recipe(recipe.settings, recipe.frame_shape)
     later = source_of(videos, recipe, eval_context=10, eval_horizon=10)[0]
     assert frames_of(later, "test") == frames_of(source, "test")
+
+
+def test_a_function_gets_the_test_videos_of_its_configs_runs():
+    videos, keys = numbered([50, 50, 50, 35]), {"data.range": "0,999", "eval.long_videos": 0}
+    settings = load_settings("convlstm", keys | {"data.path": "<arrays "})
+
+    def last_frame(context, horizon):
+        return np.repeat(context[:, -1:], horizon, 1)
+
+    found = bbjax.evaluate(last_frame, "convlstm", data=videos, overrides=keys)
+    assert found["data"]["fingerprint"] == opened(settings, videos)[1].fingerprint
 
 
 def folders(**counts):
@@ -87,6 +98,7 @@ def videos_in(source):
     [
         ({"training": 3, "validation": 2, "testing": 1}, [[0, 1, 2], [3, 4], [5]]),
         ({"Train": 3, "test_set": 2}, [[0, 1], [2], [3, 4]]),
+        ({"unzipped/train": 3, "unzipped/test": 2}, [[0, 1], [2], [3, 4]]),
         ({"train": 3, "val": 2}, [[0, 1], [3, 4], [2]]),
     ],
 )
@@ -103,7 +115,7 @@ def test_separate_paths_shares_and_what_is_unclear(caplog):
     with pytest.raises(bbjax.UserError, match=r"b/0\.npy lies beside"):
         source_of("data")
     source_of("data/train", data_test_path="data/train/2.npy")
-    assert "is a copy of one that is trained on" in caplog.text
+    assert "is a copy of one in another split" in caplog.text
 
 
 def test_a_run_resumes_on_moved_videos_refuses_changed_ones_and_keeps_their_range(cli, refusal):

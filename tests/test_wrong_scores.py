@@ -28,7 +28,7 @@ TEST = {key: value for key, value in TINY_KEYS.items() if key.startswith(("data"
 def test_a_video_with_a_nan_is_counted_and_leaves_no_mean(caplog, tmp_path):
     def diverging(context, horizon):
         future = np.repeat(context[:, -1:], horizon, 1)
-        future[0, 2:, 0, 0] = np.nan
+        future[0, 2:3, 0, 0], future[0, 3:, 0, 0] = np.inf, np.nan
         return future
 
     keys = TEST | {"eval.long_videos": 2}
@@ -114,6 +114,18 @@ def test_another_test_never_replaces_a_runs_results(cli, tiny_run):
         "seed",
     ]
     assert results(folder) == results(tiny_run)
+
+
+def test_nor_does_it_replace_a_functions(tmp_path):
+    def black(context, horizon):
+        return np.zeros((len(context), horizon, *context.shape[2:]))
+
+    for horizon in (4, 3):
+        keys = TEST | {"eval.horizon": horizon}
+        found = bbjax.evaluate(black, "seq2seq:smoke", tmp_path, overrides=keys, report=False)
+    assert (
+        found["overrides"] == {"eval.horizon": 3} and results(tmp_path)["protocol"]["horizon"] == 4
+    )
 
 
 def test_a_study_scores_again_once_its_protocol_has_changed(tiny_run, tmp_path):

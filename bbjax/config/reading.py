@@ -40,7 +40,7 @@ def load_settings(spec: Config, overrides: Mapping[str, Any] | None = None) -> S
     else:
         config, name, path = call_config(str(spec))
         require(not isinstance(config, list), f"{path} is a study: run it with bbjax study")
-    config.name = config.name or name
+    config.name = config.get("name") or name
     return _settings_of(config, overrides or {})
 
 
@@ -54,12 +54,12 @@ def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
         override(config, key, value)
     values = config.to_dict()  # Only now do the derived values stop following.
     data = values["data"]
-    local_path(data["cache_dir"])
+    local_path(data.get("cache_dir", ""))
     for key in ("path", "validation_path", "test_path"):
-        if data[key] and not data[key].startswith(IN_MEMORY):
+        if data.get(key) and not data[key].startswith(IN_MEMORY):
             data[key] = os.path.abspath(local_path(data[key]))
     settings = Settings.from_dict(values)
-    if not data["path"]:
+    if not settings.data.path:
         worlds.build_world(settings.data)  # It checks its own keys.
     return settings
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 from typing import Any
 
+from bbjax.config.keys import SPLITS
 from bbjax.data.splitting import Span, Spans
 from bbjax.data.videos import Videos
 
@@ -63,9 +64,10 @@ class Manifest:
             for split, part in self.spans.items()
         }
 
-    def trained_frames(self) -> dict[str, int]:
-        """For each video's digest, how many of its first frames are in the training split."""
-        return {self.digests[span.video]: span.length for span in self.spans["train"]}
+    def frames_before(self, split: str) -> dict[str, int]:
+        """For each video's digest, how many of its first frames are in the splits before this."""
+        earlier = (span for name in SPLITS[: SPLITS.index(split)] for span in self.spans[name])
+        return {self.digests[video]: start + length for video, start, length in earlier}
 
 
 def _some(names: set[str]) -> str:

@@ -45,7 +45,7 @@ class Recordings(Source):
         self.manifest: Manifest = Manifest.of(videos, spans)
         self._splits, self._eval_frames = _cut(videos, spans, eval_frames), eval_frames
         if copies := self._seen("test", self.manifest):
-            log.warning("The test video %s is a copy of one that is trained on.", copies[0])
+            log.warning("The test video %s is a copy of one in another split.", copies[0])
 
     def split(self, name: str, limit: int = 0) -> Videos:
         require(
@@ -71,11 +71,12 @@ class Recordings(Source):
         """Refuses a split with frames on which another run has trained."""
         seen = self._seen(split, trained_on)
         require(
-            not seen, f"this model was trained on {seen and seen[0]}, which is a {split} video here"
+            not seen,
+            f"this model's run has seen {seen and seen[0]}, which is a {split} video here",
         )
 
     def _seen(self, split: str, manifest: Manifest) -> list[str]:
-        trained, spans = manifest.trained_frames(), self.manifest.spans[split]
+        trained, spans = manifest.frames_before(split), self.manifest.spans[split]
         videos = ((self._videos.items[span.video], span.start) for span in spans)
         return [video.name for video, start in videos if start < trained.get(video.digest, 0)]
 

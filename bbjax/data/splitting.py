@@ -32,12 +32,14 @@ Spans = dict[str, list[Span]]
 
 
 def named_split(video: Video) -> str:
-    """The split that the video's outermost folder, or its file, is named for; or ""."""
-    name = PurePosixPath("".join(PurePosixPath(video.name).parts[:1])).stem.lower()
+    """The split that one of the video's folders, or its file if it is in none, is named for."""
+    path = PurePosixPath(video.name.lower())
     ending = "([-_ ]?(set|data|split|videos))?"
-    return next(
-        (s for s, word in _SPELLINGS.items() if re.fullmatch(f"({word}){ending}", name)), ""
+    names = path.parts if not path.suffix else path.parts[:-1] or (path.stem,)
+    matches = (
+        s for n in names for s, word in _SPELLINGS.items() if re.fullmatch(f"({word}){ending}", n)
     )
+    return next(matches, "")
 
 
 def assign(

@@ -39,6 +39,7 @@ class FunctionForecaster:
             f"asked for a horizon of {horizon}, the function must return {shape}, "
             f"as N, T, H, W, C; not {future.shape}",
         )
+        future = np.where(np.isinf(future), np.nan, future)  # Clipping would hide the failure.
         low, high = future[:, 0].min(), future[:, 0].max()
         require(
             not (low <= -0.5 or high >= 2),

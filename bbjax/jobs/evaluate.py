@@ -45,7 +45,12 @@ def evaluate(
     trained: Trained | None = getattr(model, "origin", None)
     settings = _test_of(trained, config, overrides)
     warn_of_idle(overrides, settings)
-    settings, source = opened(settings, data, trained.recipe if trained else None)
+    settings, source = opened(
+        settings,
+        data,
+        trained.recipe if trained else None,
+        train_frames=0 if config is None else load_settings(config).clip_frames[0],
+    )
     changed = {}
     if trained:
         own = trained.recipe.settings
@@ -54,7 +59,7 @@ def evaluate(
         settings, name = dataclasses.replace(settings, **keys), name or own.name
         # With the caller's config or videos, a folder of its own holds a test in its own right.
         if in_own_run or (config is None and data is None):
-            changed = _changes(settings, source, trained.recipe)
+            changed = _changes(settings, own, _same_videos(source, trained.recipe))
     settings = dataclasses.replace(settings, name=name or _name_of(model))
     extra: dict[str, Any] = {"overrides": changed}
     if target is None:
@@ -62,12 +67,14 @@ def evaluate(
     if not in_own_run:
         extra["model"] = label or settings.name
         _require_free_for(extra["model"], target)
+        extra["overrides"] = changed or _changes_in(target, settings)
     with target.locked():
         return score_and_keep(model, settings, source, target, metrics, report, extra)
 
 
 def _same(model: str | Path, folder: Path) -> bool:
-    return Path(model).expanduser().resolve() == folder.resolve()
+    """The name `steady` always means the bundled model."""
+    return model != "steady" and Path(model).expanduser().resolve() == folder.resolve()
 
 
 def _test_of(trained: Trained | None, config: Config | None, overrides: dict[str, Any]) -> Settings:
@@ -77,7 +84,9 @@ def _test_of(trained: Trained | None, config: Config | None, overrides: dict[str
     # Nothing trains here, so the videos may be shorter than a training clip.
     changes = {"train.context": 1, "train.horizon": 1, "train.stages": ()}
     changes |= {key: value for key, value in overrides.items() if not key.startswith(_OF_MODEL)}
-    if "data.path" in overrides:  # Other videos do not come with the run's own held-out ones.
+    own_path = trained and trained.recipe.settings.data.path
+    if "data.path" in overrides and own_path != os.path.abspath(overrides["data.path"]):
+        # Other videos do not come with the run's own held-out ones.
         changes = {"data.validation_path": "", "data.test_path": ""} | changes
     if config is not None:
         settings = load_settings(config, changes)
@@ -106,13 +115,26 @@ def _name_of(model: Any) -> str:
     return getattr(named, "__name__", type(named).__name__).strip("<>")
 
 
-def _changes(settings: Settings, source: Source, own: Recipe) -> dict[str, Any]:
-    """The keys in which a test differs from the model's own. Where videos are kept is no matter."""
-    now, before = (s.flat() | {"data.source": s.data.origin} for s in (settings, own.settings))
+def _same_videos(source: Source, own: Recipe) -> bool:
     known = [sorted(found.digests) for found in (source.manifest, own.manifest) if found]
-    places = ("cache_dir", "path") if len(known) == 2 and known[0] == known[1] else ("cache_dir",)
+    return len(known) == 2 and known[0] == known[1]
+
+
+def _changes(settings: Settings, own: Settings, same_videos: bool = False) -> dict[str, Any]:
+    """The keys in which a test differs from another. Where videos are kept is no matter."""
+    now, before = (s.flat() | {"data.source": s.data.origin} for s in (settings, own))
+    places = ("cache_dir", "path") if same_videos else ("cache_dir",)
     keys = (key for key in now if key.startswith(_ANOTHER_TEST) and not key.endswith(places))
-    return {key: now[key] for key in keys if now[key] != before.get(key)}
+    return {key: now[key] for key in keys if now[key] != before.get(key, now[key])}
+
+
+def _changes_in(target: Run, settings: Settings) -> dict[str, Any]:
+    """The keys in which a test differs from the one whose results a folder holds."""
+    if not target.results.exists():
+        return {}
+    stored = read_json(target.results)["config"]
+    filled = {"model": stored["model"] or settings.model, "train": {"context": 1, "horizon": 1}}
+    return _changes(settings, Settings.from_dict(stored | filled))
 
 
 def _require_free_for(model: str, target: Run) -> None:

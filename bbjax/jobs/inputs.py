@@ -1,7 +1,9 @@
 """Turns what a caller gives as `data` into settings and an open source."""
 
+import contextlib
 import dataclasses
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from bbjax.data.io.reader import Arrays
 from bbjax.data.recordings import IN_MEMORY, Recordings
 from bbjax.data.source import Source
 from bbjax.data.splitting import assign
-from bbjax.errors import require
+from bbjax.errors import UserError, require
 from bbjax.runs.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -37,11 +39,16 @@ def warn_of_idle(overrides: Mapping[str, Any], settings: Settings) -> None:
 
 
 def opened(
-    settings: Settings, data: Data, earlier: Recipe | None = None, resuming: bool = False
+    settings: Settings,
+    data: Data,
+    earlier: Recipe | None = None,
+    resuming: bool = False,
+    train_frames: int = 0,
 ) -> tuple[Settings, Source]:
     """Opens the videos. Those of an `earlier` run keep its split, wherever they are now.
 
-    Other videos are refused at that run's own path, or if it is `resuming`.
+    Other videos are refused at that run's own path, or if it is `resuming`. With no such run,
+    `train_frames` splits them as a run with clips of that length would.
     """
     if not settings.data.path:
         return settings, worlds.open_source(settings)
@@ -66,6 +73,15 @@ def opened(
     elif own and own.data.path == settings.data.path:
         # That run stored no split, but its clips decided one.
         spans = assign(videos.items, own.clip_frames, by_name=False)
+    elif own and own.data.path:
+        log.warning("This run stored no split, so bbjax cannot tell if it trained on these videos.")
+        if not os.path.exists(own.data.path):  # They may be its own, moved.
+            with contextlib.suppress(UserError):
+                spans = assign(videos.items, own.clip_frames, by_name=False)
+    elif train_frames:
+        with contextlib.suppress(UserError):  # They may be too short to train on.
+            clips = train_frames, settings.eval.clip_frames
+            spans = assign(videos.items, clips, _shares(settings))
     source = worlds.open_source(settings, videos, spans)
     if manifest and not spans and isinstance(source, Recordings):
         source.require_unseen(settings.eval.split, manifest)

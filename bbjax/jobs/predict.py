@@ -8,6 +8,7 @@ import numpy as np
 
 from bbjax.bars import bar
 from bbjax.config.keys import MAX_HORIZON
+from bbjax.data.io.ranges import usual_range
 from bbjax.data.io.reader import open_videos
 from bbjax.data.io.stored import Request
 from bbjax.data.io.writer import MAX_MOVIE_VIDEOS, Piece, write_videos
@@ -36,7 +37,8 @@ def predict_file(
     predictor, recipe = trained.predictor(), trained.recipe
     last = context or recipe.settings.eval.context
     opened = open_videos(source, layout, Request(key, flag, recipe.frame_shape[:2], last))
-    if not (given or recipe.manifest or opened.values.kind == "uint8"):
+    plain = opened.values.kind == "uint8" or usual_range(opened.values) == (0, 1)
+    if not (given or recipe.manifest or plain):
         given = recipe.settings.data.range  # A run that stored no manifest may have been told one.
     limits = opened.range_for(given, flag, recipe.manifest)
     videos = opened.scaled(limits, flag, keep_colour=recipe.frame_shape[-1] == 3)

@@ -34,6 +34,8 @@ def train(
     if not first:
         logging.getLogger("bbjax").setLevel(logging.ERROR)
     warn_of_idle(overrides or {}, settings)
+    if "model.open_gates" in (overrides or {}) and run.with_own_start(settings) != settings:
+        logging.getLogger(__name__).warning("model.open_gates has no effect on a stored run.")
     earlier = run.recipe() if run.config.is_file() else None
     settings, source = opened(run.with_own_start(settings), data, earlier, resuming=True)
     if first:

@@ -28,6 +28,10 @@ def model_class(name: str) -> type[Model]:
     path = BUILT_IN.get(name, name)
     require(":" in path, f"unknown model {name!r}; use {', '.join(BUILT_IN)} or module:Class")
     found = plugins.find("model", path)
+    require(
+        found or not name.startswith("__main__:"),
+        f"the model {name!r} was defined in a script or a notebook: load it there, after its class",
+    )
     if not (isinstance(found, type) and issubclass(found, Model)):
         raise UserError(f"{name!r} is not a subclass of bbjax.Model")
     return found

@@ -130,7 +130,10 @@ def restore_latest(folder: Path, target: State) -> State | None:
 
 def restore_best(folder: Path, target: Variables) -> tuple[Variables, int]:
     """The readable weights with the lowest validation error, and their step."""
-    errors = _errors(folder, [])
+    unranked: list[int] = []
+    errors = _errors(folder, unranked)
+    for step in unranked:
+        log.warning("Checkpoint %d has lost its validation error, so it is tried last.", step)
     for step in sorted(errors, key=errors.__getitem__):
         with _noting_damage(folder, step, []):
             return _restore(folder, step, {"variables": target})["variables"], step

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bbjax.errors import require
@@ -27,7 +28,7 @@ def _advance(
 ) -> Any:
     key = jax.random.fold_in(key, frame)  # For layers that always sample, as dropout may.
     carry, frames = model.apply(variables, carry, steps, method="advance", rngs=key)
-    return carry, frames.clip(0, 1)  # type: ignore[union-attr]
+    return carry, jnp.where(jnp.isinf(frames), jnp.nan, frames).clip(0, 1)  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=32)  # Each checkpoint's Predictor finds its model compiled.

@@ -1,6 +1,5 @@
 """Runs a study's runs, each in a process of its own, so that even a crash ends only that one."""
 
-import dataclasses
 import logging
 import signal
 import subprocess
@@ -29,13 +28,10 @@ def commands_left(planned: Planned, run: Run) -> list[list[str]]:
     arguments, overrides = [f"--config={planned.config}", workdir], planned.overrides
     if planned.model:  # The study's own `train.*` keys are not for these weights.
         keys = [f"--config.{k}={v}" for k, v in overrides.items() if not k.startswith("train.")]
-        return (
-            []
-            if scored and _same_test(scored, settings)
-            else [["eval", f"--model={planned.model}", *arguments, *keys]]
-        )
+        done = scored and scored.get("model") == planned.model and _same_test(scored, planned)
+        return [] if done else [["eval", f"--model={planned.model}", *arguments, *keys]]
     run.require_compatible(settings)
-    trained = scored and scored["steps"] >= settings.train.steps and _same_test(scored, settings)
+    trained = scored and scored["steps"] >= settings.train.steps and _same_test(scored, planned)
     keys = [f"--config.{key}={value}" for key, value in overrides.items()]
     commands = [] if trained else [["train", *arguments, *keys]]
     if planned.inspect and not (trained and run.has_current_states()):
@@ -43,13 +39,14 @@ def commands_left(planned: Planned, run: Run) -> list[list[str]]:
     return commands
 
 
-def _same_test(scored: dict[str, Any], settings: Settings) -> bool:
-    """Whether the stored scores are on the videos and by the protocol that the study now names."""
-    then = Settings.from_dict(scored["config"] | {"train": {"context": 1, "horizon": 1}})
-    videos = (
-        dataclasses.replace(s.data, source=s.data.origin, cache_dir="") for s in (then, settings)
-    )
-    return then.eval == settings.eval and next(videos) == next(videos)
+def _same_test(scored: dict[str, Any], planned: Planned) -> bool:
+    """Whether the stored scores are of the videos, protocol and keys that the study now has."""
+    stored = Settings.from_dict(scored["config"] | {"train": {"context": 1, "horizon": 1}})
+    then, now = (s.flat() | {"data.source": s.data.origin} for s in (stored, planned.settings))
+    keys = [key for key in now if key.startswith(("eval.", "data.", "seed")) and "cache" not in key]
+    if planned.model:  # Trained weights bring their own values of these.
+        keys += [key for key in planned.overrides if key.startswith(("model.", "precision"))]
+    return all(then.get(key) == now[key] for key in keys)
 
 
 def run_all(runs: Sequence[Planned], folder: Path) -> dict[str, str]:
@@ -57,7 +54,9 @@ def run_all(runs: Sequence[Planned], folder: Path) -> dict[str, str]:
     failures = {}
     for number, planned in enumerate(runs, 1):
         try:
-            commands = commands_left(planned, Run(folder / planned.name))
+            commands = commands_left(planned, run := Run(folder / planned.name))
+            if commands and planned.model and run.results.exists() and not run.config.exists():
+                run.results.replace(run.folder / "results-earlier.json")  # `eval` would keep them.
             state = "" if commands else " is finished"
             log.info("Run %d of %d: %s%s.", number, len(runs), planned.name, state)
             for command in commands:

@@ -31,7 +31,7 @@ def open_frame(path: Path, request: Request) -> np.ndarray:
         turned = image.getexif().get(0x0112, 1) > 4
         request.require_size(path, *image.size[:: 1 if turned else -1])
         request.reserve(path, 3 * image.width * image.height)
-        return _pixels(ImageOps.exif_transpose(image))
+        return _pixels(ImageOps.exif_transpose(image), image.format)
 
 
 def stacked(paths: Sequence[Path], frames: Sequence[np.ndarray]) -> Stored:
@@ -67,7 +67,7 @@ def open_animation(path: Path, request: Request) -> list[Stored]:
         request.reserve(path, 3 * getattr(image, "n_frames", 1) * image.width * image.height)
         frames, delays = [], []
         for frame in ImageSequence.Iterator(image):
-            frames.append(_pixels(frame))
+            frames.append(_pixels(frame, image.format))
             delays.append(frame.info.get("duration", 0))
         cover = int(image.info.get("default_image", False))  # An APNG's is not in its animation.
     video = stacked([path] * len(frames[cover:]), frames[cover:]).array
@@ -99,10 +99,9 @@ def _repeats(path: Path, delays: np.ndarray, video: np.ndarray) -> np.ndarray:
     return once
 
 
-def _pixels(image: Any) -> np.ndarray:
-    if image.mode in ("I;16", "I;16B") or (image.mode == "I" and image.getextrema()[0] >= 0):
-        values = np.asarray(image)  # Pillow widens a 16-bit PGM to 32 bits.
-        return np.atleast_3d(values.astype(np.uint16) if values.max() < 2**16 else values)
+def _pixels(image: Any, kind: str | None) -> np.ndarray:
+    if image.mode in ("I;16", "I;16B") or (image.mode, kind) == ("I", "PPM"):
+        return np.atleast_3d(np.asarray(image).astype(np.uint16))  # Pillow widens a 16-bit PGM.
     if image.has_transparency_data:
         image = image.convert("RGBA")
     elif image.mode not in ("L", "I", "F"):

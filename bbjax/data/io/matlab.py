@@ -1,6 +1,5 @@
 """MATLAB's files: arrays, cells of arrays, and the fields of structs, named as `d.frames`."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,8 @@ def open_mat(path: Path, request: Request) -> list[Stored]:
     listed |= {name: (a.shape, "cell" if a.dtype == object else "") for name, a in fields.items()}
     cells = [name for name, (_, kind) in listed.items() if kind == "cell"]
     key = request.choose(path, {name: shape for name, (shape, _) in listed.items()}, cells)
-    request.reserve(path, 8 * math.prod(listed[key][0]))
+    if key not in cells:
+        request.require_room_for(path, listed[key][0], 8)
     array = fields[key] if key in fields else io.loadmat(path, variable_names=[key])[key]
     array = array.astype(bool) if listed[key][1] == "logical" else array
     return [Stored(item, key=key) for item in (array.ravel("F") if key in cells else [array])]
@@ -44,7 +44,7 @@ def _open_v73(path: Path, request: Request) -> list[Stored]:
     import h5py
 
     def read(dataset: Any) -> Stored:
-        request.reserve(path, dataset.nbytes)
+        request.require_room_for(path, dataset.shape[::-1], dataset.dtype.itemsize)
         array = dataset[()].T
         logical = dataset.attrs.get("MATLAB_class") == b"logical"
         return Stored(array.astype(bool) if logical else array, key=key)

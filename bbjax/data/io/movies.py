@@ -25,10 +25,11 @@ def open_movie(path: Path, request: Request) -> list[Stored]:
         av.open(file, "r", options={"protocol_whitelist": "none"}) as movie,
     ):
         require(movie.streams.video, f"{path} holds no pictures")
-        stream, end, count = movie.streams.video[0], 0.0, 0
+        stream, end, count, dropped = movie.streams.video[0], 0.0, 0, 0
         frames: collections.deque[np.ndarray] = collections.deque(maxlen=request.last or None)
         for packet in movie.demux():
             require(not packet.is_corrupt, f"{path} is cut short or damaged, after {count} frames")
+            dropped += packet.stream is stream and packet.is_discard  # Those before a trim.
             start = packet.dts if packet.pts is None else packet.pts
             if start is not None:
                 end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
@@ -43,7 +44,7 @@ def open_movie(path: Path, request: Request) -> list[Stored]:
                 count += 1
         # Sound may outlast the pictures, so it is the end of all the streams that has to be there.
         rate = float(stream.average_rate or 25)
-        promised = max((movie.duration or 0) / av.time_base, stream.frames / rate)
+        promised = max((movie.duration or 0) / av.time_base, (stream.frames - dropped) / rate)
         require(
             count and end >= 0.99 * promised - 2 / rate,
             f"{path} is cut short: it has {end:.2f} of its {promised:.2f} seconds",

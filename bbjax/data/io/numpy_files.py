@@ -24,7 +24,10 @@ def open_npz(path: Path, request: Request) -> list[Stored]:
 
         def read(key: str) -> np.ndarray:
             shape, _, dtype = headers[key]
-            request.reserve(path, math.prod(shape) * dtype.itemsize)
+            if key == "clips" or dtype.hasobject:
+                request.reserve(path, math.prod(shape) * dtype.itemsize)
+            else:
+                request.require_room_for(path, shape, dtype.itemsize)
             return np.lib.format.read_array(archive.open(f"{key}.npy"), allow_pickle=False)
 
         key = request.choose(path, {name: header[0] for name, header in headers.items()})

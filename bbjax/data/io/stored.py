@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +58,13 @@ class Request:
         )
         wanted = " x ".join(map(str, self.size))
         require(self.size in ((), (height, width)), f"{found}, but the model takes {wanted}")
+
+    def require_room_for(self, path: Path, shape: tuple[int, ...], itemsize: int) -> None:
+        """Before an array is decoded: some of its axes must be able to be the model's frame."""
+        possible = not self.size or set(self.size) <= set(shape) or math.prod(self.size) in shape
+        wanted = " x ".join(map(str, self.size))
+        require(possible, f"{path} holds {shape}, but the model takes frames of {wanted}")
+        self.reserve(path, math.prod(shape) * itemsize)
 
     def choose(
         self, path: Path, shapes: Mapping[str, tuple[int, ...]], cells: Container[str] = ()
