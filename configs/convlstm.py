@@ -1,7 +1,7 @@
 """The paper's stacked ConvLSTM, its best model at one step.
 
     bbjax train --config=convlstm          # the paper's 100 epochs: for a GPU
-    bbjax train --config=convlstm:cpu      # the bundled weights: half an hour of a core
+    bbjax train --config=convlstm:cpu      # the bundled weights: an hour of a core
     bbjax train --config=convlstm:quick    # the same model on short clips; 10 minutes on 2 cores
 
 Published: MSE 0.58 at one step and 95.67 over twenty. docs/results.md has the measured scores.
@@ -25,9 +25,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.train.validation_videos = 8
         config.eval.update(videos=48, long_videos=4)
     if variant == "cpu":
-        untied = {"train.symmetric": False}
-        train_in_stages(
-            config,  # Each stage has its steps, its context and its horizon.
+        tied = [  # Each stage has its steps, its context and its horizon.
             in_a_small_box(4000, 4, 7, rate=0.007),
             in_a_small_box(2000, 9, 9, rate=0.004, absolute=0.5, transport=0.3),
             in_a_small_box(2000, 12, 4, rate=0.003, loss_power=0.75),
@@ -36,11 +34,13 @@ def get_config(variant: str = "") -> ConfigDict:
             # Most of the error that is left is at collisions.
             in_a_small_box(6000, 14, 2, rate=0.003, size=32, loss_power=0.75),
             on_the_papers_videos(1000, 14, 2, rate=0.001, decay_fraction=0.047, loss_power=0.75),
-            # Tied weights gain no more from here on.
-            in_a_small_box(6000, 14, 2, rate=0.0015, size=36, loss_power=1.0)
-            | untied
-            | {"train.decay_fraction": 0.2},
-            on_the_papers_videos(600, 14, 2, 0.0002, decay_fraction=0.02, loss_power=1.0) | untied,
-            on_the_papers_videos(2400, 14, 2, 0.0007, decay_fraction=0.07, loss_power=0.8) | untied,
-        )
+        ]
+        falling = {"train.decay_fraction": 0.2}
+        untied = [  # Tied weights gain no more from here on.
+            in_a_small_box(6000, 14, 2, rate=0.0015, size=36, loss_power=1.0) | falling,
+            on_the_papers_videos(600, 14, 2, rate=0.0002, decay_fraction=0.02, loss_power=1.0),
+            on_the_papers_videos(2400, 14, 2, rate=0.0007, decay_fraction=0.07, loss_power=0.8),
+        ]
+        stages = (s | {"train.symmetric": s in tied} for s in (*tied, *untied))
+        train_in_stages(config, *stages)
     return config

@@ -17,10 +17,12 @@ name=${REHEARSE:+rehearsal}
 archive=$(realpath -m "${2:-$root/results/gpu}")/${name:-campaign}.tar.gz
 wheels=$(realpath -m "${WHEELS:-$root/wheels}")
 python=${PYTHON:-python3}
-export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}
 
-# These are pure Python, which imports straight from a wheel: nothing is installed.
-for package in ml_collections filelock tqdm; do
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+
+# What the host lacks is unpacked from wheels: nothing is installed. Recent JAX brings no SciPy.
+for package in ml_collections filelock tqdm scipy; do
   if [[ $part != wheels ]] && "$python" -c "import $package" 2>/dev/null; then
     continue
   fi
@@ -30,15 +32,16 @@ for package in ml_collections filelock tqdm; do
     echo "error: cannot fetch $package; run the part 'wheels' elsewhere and copy $wheels here" >&2
     exit 1
   fi
-  PYTHONPATH=$(compgen -G "$wheels/$package-*.whl" | tail -n 1):$PYTHONPATH
+  "$python" -m zipfile -e "$(compgen -G "$wheels/$package-*.whl" | tail -n 1)" "$scratch/packages"
 done
 [[ $part != wheels ]] || exit 0
+export PYTHONPATH=$root:$scratch/packages${PYTHONPATH:+:$PYTHONPATH}
 
 # The archive keeps what earlier parts put there, and is written even if this one fails.
-kept=$(mktemp -d)
-mkdir -p "$(dirname "$archive")"
+kept=$scratch/kept
+mkdir -p "$kept" "$(dirname "$archive")"
 [[ ! -e $archive ]] || tar -xzf "$archive" -C "$kept"
-trap 'tar -czf "$archive.part" -C "$kept" . && mv "$archive.part" "$archive" && rm -r "$kept"' EXIT
+trap 'tar -czf "$archive.part" -C "$kept" . && mv "$archive.part" "$archive" && rm -r "$scratch"' EXIT
 
 limit=$((520 - SECONDS))
 timeout --kill-after=10 "$limit" "$python" -u -m launch.campaign "$part" "$kept" "${@:3}" \

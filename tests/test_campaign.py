@@ -37,7 +37,7 @@ def needed_by(requirements):
 
 @pytest.fixture(scope="module")
 def bare(tmp_path_factory):
-    """Runs a part with a Python that sees those four, and is given three wheels."""
+    """Runs a part with a Python that sees those four, and is given wheels."""
     folder = tmp_path_factory.mktemp("bare")
     wheels, python = folder / "wheels", folder / "python"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", python], check=True)
@@ -47,7 +47,7 @@ def bare(tmp_path_factory):
             if not (site / top).exists():
                 (site / top).symlink_to(installed.locate_file(top))
     wheels.mkdir()
-    for name in ("ml_collections", "filelock", "tqdm"):
+    for name in {"ml_collections", "filelock", "tqdm", "scipy"} - set(os.listdir(site)):
         with zipfile.ZipFile(wheels / f"{name}-0-py3-none-any.whl", "w") as wheel:
             for file in importlib.metadata.files(name):
                 if file.suffix != ".pyc" and file.parts[0] != "..":

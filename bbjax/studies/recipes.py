@@ -24,7 +24,7 @@ def in_a_small_box(
     box = {"size": size, "balls": 2, "radius": 72 / size, "speed": round(24.48 / size, 3)}
     sections: dict[str, dict[str, Any]] = {
         "data": box | {"train_videos": 20_000},
-        "train": {"context": context, "horizon": horizon, "learning_rate": rate, "symmetric": True},
+        "train": {"context": context, "horizon": horizon, "learning_rate": rate},
         "model": {"absolute": 0.0, "transport": 0.0, "loss_power": 0.5} | loss,
     }
     keys = {f"{s}.{key}": value for s, part in sections.items() for key, value in part.items()}
