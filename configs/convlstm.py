@@ -1,7 +1,7 @@
 """The paper's stacked ConvLSTM, its best model at one step.
 
     bbjax train --config=convlstm          # the paper's 100 epochs: for a GPU
-    bbjax train --config=convlstm:cpu      # the bundled weights: an hour of a core
+    bbjax train --config=convlstm:cpu      # the bundled weights: about an hour of a core
     bbjax train --config=convlstm:quick    # the same model on short clips; 10 minutes on 2 cores
 
 Published: MSE 0.58 at one step and 95.67 over twenty. docs/results.md has the measured scores.

@@ -19,9 +19,9 @@ from tools.results_page import PUBLISHED_BY_NAME, SCORES
 # Each model's 1-step MSE, 20-step MSE and 20-step centroid distance on the first test videos.
 MEASURED = {
     "steady": (0.0699, 7.12, 2.63),
-    "convlstm": (0, 0, 0),
+    "convlstm": (1.58, 56.9, 45.3),
     "seq2seq": (2.25, 25.2, 7.13),
-    "multi_decoder": (0, 0, 0),
+    "multi_decoder": (2.25, 31.7, 9.36),
 }
 
 
@@ -56,7 +56,7 @@ def test_the_papers_models_have_its_layers_and_their_full_results_reach_its_figu
     assert trained.parameters == parameters and found["protocol"]["full"]
     assert found.items() >= trained.record.items()
     ours = [found[protocol][metric]["mean"] for protocol, metric in SCORES.values()]
-    assert all(np.less_equal(ours, PUBLISHED_BY_NAME[name]))
+    assert all(np.round(ours, 2) <= PUBLISHED_BY_NAME[name])  # The paper gives two decimals.
 
 
 def test_a_path_wins_over_a_new_bundled_name(tiny_run, tmp_path, monkeypatch):
