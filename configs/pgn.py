@@ -35,5 +35,5 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.loss_power = 0.5
         config.train.update(steps=1000, optimizer="soap", average=0.99, augment=True)
         config.train.validation_videos = 16
-        config.eval.update(long_videos=0)
+        config.eval.update(window_stride=7, long_videos=0)
     return config

@@ -19,13 +19,15 @@ from bbjax.worlds.balls.rendering import render
 from tests.helpers import TINY_KEYS, assert_close, drifting, untrained
 
 
-def test_gates_start_open_in_the_last_layer_only_and_the_authors_start_is_one_key_away():
+def test_gates_start_open_and_the_authors_start_is_one_key_away():
     opened, shut = (
         untrained("convlstm:smoke", (8, 8, 1), {"model.open_gates": choice})[1]["params"]["stack"]
         for choice in (True, False)
     )
     assert opened["layer_1"]["gates"].pop("bias").tolist() == [3, 0, 4, -1]
     assert np.abs(shut["layer_1"]["gates"].pop("bias")).max() < (9 * 5) ** -0.5
+    lifts = opened["layer_0"]["gates"].pop("bias") - shut["layer_0"]["gates"].pop("bias")
+    np.testing.assert_allclose(lifts, np.repeat([2, 0, 2, 0], 4), atol=1e-6)
     assert_close(opened, shut, 0)
 
 

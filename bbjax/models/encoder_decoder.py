@@ -35,7 +35,8 @@ class EncoderDecoder(Recurrent):
         if self.bottleneck:
             self.encoder = Stack(self.channels, self.kernels)
         else:
-            self.encoder = Stack(self.decoder.widths, self.kernels, False, self.decoder.open_gates)
+            start = self.decoder.open_gates, self.gate_lift
+            self.encoder = Stack(self.decoder.widths, self.kernels, False, *start)
         if self.reconstruct:
             self.reconstructor = self.predicting_stack(*layers)
 

@@ -31,6 +31,8 @@ class Recurrent(Model):
         patch: Fold squares of this side into channels. The paper does not.
         open_gates: Start with the gates open in the layer that is the frame. The authors' start
             has them half shut, and often ends on a grey plateau.
+        gate_lift: With open gates, what the other layers' input and output biases start higher by,
+            so that a frame reaches the last layer from the first update.
         absolute: The share of the loss that is an absolute error; the rest is squared.
         transport: The weight of a further error, which keeps an uncertain object whole.
         loss_power: Each frame's loss is raised to this. Below 1, frames that no one could
@@ -42,6 +44,7 @@ class Recurrent(Model):
     readout: bool = False
     patch: int = 1
     open_gates: bool = True
+    gate_lift: float = 2.0
     absolute: float = 0.0
     transport: float = 0.0
     loss_power: float = 1.0
@@ -92,7 +95,9 @@ class Recurrent(Model):
             )
             if kernels:
                 widths = (*widths[:-1], self.frame_shape[-1] * self.patch**2)
-        return Stack(widths, kernels, self.readout, self.open_gates and not self.readout)
+        return Stack(
+            widths, kernels, self.readout, self.open_gates and not self.readout, self.gate_lift
+        )
 
     def error(self, predicted: jax.Array, truth: jax.Array, weight: jax.Array) -> jax.Array:
         """The loss of a stack's outputs `[N, T, ...]`. By default it is the paper's."""

@@ -33,6 +33,14 @@ def _open_gates(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Arr
     return jnp.repeat(jnp.array(_OPEN_BIASES, dtype), shape[0] // 4)
 
 
+def _lifted(init: Any, lift: float) -> Any:
+    def lifted(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        lifts = jnp.repeat(jnp.array([lift, 0, lift, 0], dtype), shape[0] // 4)
+        return lifts + init(key, shape, dtype)  # type: ignore[no-any-return]
+
+    return lifted
+
+
 def lstm_update(
     gates: jax.Array, c: jax.Array, forget_bias: float = 0.0, axis: int = -1
 ) -> CellState:
@@ -52,10 +60,12 @@ class LSTMCell(nn.Module):
     Attributes:
         kernel: The side of the convolution `W`, or None for a dense `W`.
         open_gates: Start `b` with the input and output gates open, on a dark frame.
+        lift: Otherwise, what is added to those two gates' random biases.
     """
 
     kernel: int | None
     open_gates: bool = False
+    lift: float = 0.0
 
     @nn.compact
     def __call__(
@@ -71,7 +81,7 @@ class LSTMCell(nn.Module):
         joined, width = jnp.concatenate([x, h], axis=-1), h.shape[-1]
         fan_in = width if self.kernel is None else self.kernel**2 * joined.shape[-1]
         init = _uniform_within(fan_in**-0.5)
-        bias_init: Any = _open_gates if self.open_gates else init
+        bias_init: Any = _open_gates if self.open_gates else _lifted(init, self.lift)
         if self.kernel is None:
             gates = Dense(4 * width, init, bias_init, name="gates")(joined)
         else:
@@ -88,12 +98,14 @@ class Stack(nn.Module):
         kernels: Each layer's kernel size; empty for dense cells.
         readout: Whether the output is a linear map of all layers' `h`, or just the last `h`.
         open_gates: Whether the last layer's gates start open.
+        lift: If so, how far the other layers' input and output gates start open.
     """
 
     widths: tuple[int, ...]
     kernels: tuple[int, ...]
     readout: bool = False
     open_gates: bool = False
+    lift: float = 0.0
 
     @nn.compact
     def __call__(
@@ -103,7 +115,7 @@ class Stack(nn.Module):
         for index, layer in enumerate(state):
             kernel = self.kernels[index] if self.kernels else None
             is_open = self.open_gates and index == len(state) - 1
-            cell = LSTMCell(kernel, is_open, name=f"layer_{index}")
+            cell = LSTMCell(kernel, is_open, self.lift * self.open_gates, name=f"layer_{index}")
             layer, y = cell(layer, y, packed[index] if packed else None)
             layers.append(layer)
         if self.readout:

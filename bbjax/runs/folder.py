@@ -23,7 +23,7 @@ _FREE_KEYS = {
     *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),
 }
 _PATHS = ["data.path", "data.validation_path", "data.test_path"]
-_START = "open_gates"
+_START = ("open_gates", "gate_lift")
 # The columns of the log. Any others are figures that a model's loss gave.
 LOGGED = (
     *("step", "loss", "frames_per_second", "wall_seconds", "hardware", "devices"),
@@ -87,9 +87,8 @@ class Run:
     def with_own_start(self, settings: Settings) -> Settings:
         """A stored run keeps the start that it had, whatever the default has become."""
         stored = self.recipe().settings.model if self.config.exists() else {}
-        if _START not in stored or _START not in settings.model:
-            return settings
-        return dataclasses.replace(settings, model=settings.model | {_START: stored[_START]})
+        start = {key: stored[key] for key in _START if key in stored and key in settings.model}
+        return dataclasses.replace(settings, model=settings.model | start)
 
     def has_current_states(self) -> bool:
         """Whether `bbjax inspect` has looked at the very weights that were scored."""

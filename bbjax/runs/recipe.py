@@ -12,7 +12,13 @@ from bbjax.files import to_short_json
 FORMAT_VERSION = 1
 
 # What a stored config meant by lacking a key. Other keys that it lacks take their defaults.
-_AUTHORS_WAY = {"open_gates": False, "absolute": 0.0, "transport": 0.0, "loss_power": 1.0}
+_AUTHORS_WAY = {
+    "open_gates": False,
+    "gate_lift": 0.0,
+    "absolute": 0.0,
+    "transport": 0.0,
+    "loss_power": 1.0,
+}
 _ABSENT = {"stacked": _AUTHORS_WAY, "encoder_decoder": _AUTHORS_WAY, "pgn": {"loss_power": 1.0}}
 
 

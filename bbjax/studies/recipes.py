@@ -44,7 +44,7 @@ def train_in_stages(config: Any, *stages: dict[str, Any]) -> None:
     """The last stage becomes the config's own values, so that overrides act on it."""
     last = {key: value for key, value in stages[-1].items() if key != "steps"}
     config.train.update(SOAP_RECIPE, stages=stages[:-1], steps=sum(s["steps"] for s in stages))
-    config.update_from_flattened_dict(last | {"data.source": "simulate"})
+    config.update_from_flattened_dict(last | {"data.source": "simulate", "model.gate_lift": 0.0})
     config.eval.update(long_videos=16, long_steps=500)
 
 

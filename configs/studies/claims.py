@@ -27,6 +27,7 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
     recipe = {f"train.{key}": value for key, value in train.items()}
     recipe |= {"data.source": "simulate", "data.train_videos": _STEPS, "eval.context": _CONTEXT}
     recipe |= {"eval.videos": 96, "eval.window_stride": 7, "eval.long_videos": 0}
+    recipe["model.gate_lift"] = 0.0
     suffix, recipe = variant_of(variant, full=("", recipe), smoke=(":smoke", {}))
     return [
         {
