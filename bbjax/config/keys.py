@@ -235,6 +235,10 @@ class Settings:
         values["data"] |= values["data"].pop("options")
         return values
 
+    def comparable(self) -> dict[str, Any]:
+        """`flat`, but alike for sources that give the same videos."""
+        return self.flat() | {"data.source": self.data.origin}
+
     def flat(self) -> dict[str, Any]:
         """Every value under its dotted key."""
         flat: dict[str, Any] = {}

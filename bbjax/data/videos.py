@@ -90,9 +90,7 @@ class Videos:
 
     @property
     def kind(self) -> str:
-        """The type of the stored values."""
-        dtype = self.items[0].array.dtype
-        return "floats" if dtype.kind == "f" else str(dtype.name)
+        return kind_of(self.items[0].array.dtype)
 
     @property
     def fingerprint(self) -> str:
@@ -125,6 +123,11 @@ class Videos:
     def _part(self, chosen: slice) -> "Videos":
         states = {name: values[chosen] for name, values in self.states.items()}
         return dataclasses.replace(self, items=self.items[chosen], states=states)
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """The type of stored values, with floats of every width as one."""
+    return "floats" if dtype.kind == "f" else dtype.name
 
 
 def to_bytes(frames: np.ndarray) -> np.ndarray:

@@ -122,7 +122,7 @@ def _same_videos(source: Source, own: Recipe) -> bool:
 
 def _changes(settings: Settings, own: Settings, same_videos: bool = False) -> dict[str, Any]:
     """The keys in which a test differs from another. Where videos are kept is no matter."""
-    now, before = (s.flat() | {"data.source": s.data.origin} for s in (settings, own))
+    now, before = (s.comparable() for s in (settings, own))
     places = ("cache_dir", "path") if same_videos else ("cache_dir",)
     keys = (key for key in now if key.startswith(_ANOTHER_TEST) and not key.endswith(places))
     return {key: now[key] for key in keys if now[key] != before.get(key, now[key])}

@@ -117,5 +117,4 @@ class Run:
 
 
 def _defining(settings: Settings) -> dict[str, Any]:
-    values = {key: value for key, value in settings.flat().items() if key not in _FREE_KEYS}
-    return values | {"data.source": settings.data.origin}
+    return {key: value for key, value in settings.comparable().items() if key not in _FREE_KEYS}

@@ -42,7 +42,7 @@ def commands_left(planned: Planned, run: Run) -> list[list[str]]:
 def _same_test(scored: dict[str, Any], planned: Planned) -> bool:
     """Whether the stored scores are of the videos, protocol and keys that the study now has."""
     stored = Settings.from_dict(scored["config"] | {"train": {"context": 1, "horizon": 1}})
-    then, now = (s.flat() | {"data.source": s.data.origin} for s in (stored, planned.settings))
+    then, now = (s.comparable() for s in (stored, planned.settings))
     keys = [key for key in now if key.startswith(("eval.", "data.", "seed")) and "cache" not in key]
     if planned.model:  # Trained weights bring their own values of these.
         keys += [key for key in planned.overrides if key.startswith(("model.", "precision"))]

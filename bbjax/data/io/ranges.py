@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bbjax.data.videos import kind_of
 from bbjax.errors import UserError, require
 
 Range = tuple[float, float]
@@ -22,7 +23,7 @@ class Values(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "floats" if self.dtype.kind == "f" else self.dtype.name
+        return kind_of(self.dtype)
 
     def lie_in(self, limits: Range, overshoot: bool = False) -> bool:
         slack = _OVERSHOOT * (limits[1] - limits[0]) if overshoot else _ROUNDING

@@ -13,7 +13,7 @@ from bbjax.data.io import formats, layouts, ranges
 from bbjax.data.io.ranges import Range, Values
 from bbjax.data.io.stored import Request, Stored
 from bbjax.data.manifest import Manifest
-from bbjax.data.videos import Video, Videos, blocks, videos_in
+from bbjax.data.videos import Video, Videos, blocks, kind_of, videos_in
 from bbjax.errors import UserError, require
 from bbjax.files import local_path
 
@@ -169,7 +169,7 @@ def _require_alike(file: Path, video: Video, first: Video, request: Request) -> 
     request.require_size(file, *size[:2])
     most = layouts.MAX_CHANNELS
     require(size[2] <= most, f"{file} has {size[2]} channels; the limit is {most}")
-    kinds = [Values(v.array.dtype, 0, 0).kind for v in (video, first)]
+    kinds = [kind_of(v.array.dtype) for v in (video, first)]
     channels_mix = size[2] == first_size[2] or {size[2], first_size[2]} == {1, 3}
     require(
         channels_mix and (size[:2], kinds[0]) == (first_size[:2], kinds[1]),
