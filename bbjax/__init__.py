@@ -7,7 +7,7 @@ from bbjax.errors import Interrupted, UserError
 from bbjax.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from bbjax.api import compare, evaluate, load, score, simulate, train
+    from bbjax.api import compare, evaluate, load, score, simulate, suite, train
     from bbjax.config.base import base_config
     from bbjax.models.base import Lesson, Model
     from bbjax.nn.convolution import Conv
@@ -29,6 +29,7 @@ __all__ = [
     "rollout",
     "score",
     "simulate",
+    "suite",
     "train",
 ]
 
@@ -36,7 +37,7 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     **{
-        "api": ("compare", "evaluate", "load", "score", "simulate", "train"),
+        "api": ("compare", "evaluate", "load", "score", "simulate", "suite", "train"),
         "config.base": ("base_config",),
         "models.base": ("Lesson", "Model"),
         "nn.convolution": ("Conv",),

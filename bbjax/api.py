@@ -7,17 +7,19 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bbjax import worlds
-from bbjax.data.io.pairs import read_pair
+from bbjax.config.keys import EvalSettings
+from bbjax.data.io.pairs import as_pictures, open_pair
 from bbjax.evaluation import comparison
+from bbjax.evaluation.field_comparison import compare_fields
 from bbjax.evaluation.scoring import score
 from bbjax.files import local_path
 from bbjax.quiet import quiet_libraries
-from bbjax.worlds import simulate
+from bbjax.worlds import simulate, suite_table
 
 if TYPE_CHECKING:
     from bbjax.config.reading import Config
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     from bbjax.runs.predictor import Predictor
     from bbjax.tables import Table
 
-__all__ = ["score", "simulate"]
+__all__ = ["score", "simulate", "suite_table"]
 
 Overrides = Mapping[str, Any] | None
 Folder = str | Path
@@ -117,6 +119,25 @@ def scored(
 
 
 @quiet_libraries()
+def suite(
+    model: Scorable,
+    workdir: Folder | None = None,
+    *,
+    tests: Sequence[str] | None = None,
+    overrides: Overrides = None,
+    report: bool = True,
+    builtin_only: bool = False,
+) -> dict[str, dict[str, Any]]:
+    """`evaluate` on each of the suite's tests, or on some. Returns their results by name.
+
+    Each gets a folder in the `workdir`. The model may also be named as `module:function`.
+    """
+    from bbjax.jobs.suite import suite
+
+    return suite(model, tests, workdir, overrides, report, builtin_only)
+
+
+@quiet_libraries()
 def load(source: str | os.PathLike[str], builtin_only: bool = False) -> Predictor:
     """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name.
 
@@ -155,11 +176,19 @@ def predict_file(
     seed: int = 0,
     reading: tuple[str, str, str] = ("", "", ""),
     builtin_only: bool = False,
+    *,
+    samples: int | None = None,
+    resize: tuple[int, ...] | None = None,
+    every: int | None = None,
 ) -> None:
-    """Continues the videos of a file. `reading` is its layout, key and range, or empty to infer."""
-    from bbjax.jobs.predict import predict_file
+    """Continues the videos of a file. `reading` is its layout, key and range, or empty to infer.
 
-    predict_file(model, source, output, horizon, context, seed, reading, builtin_only)
+    `resize` and `every` replace the model's own `data.resize` and `data.every`.
+    """
+    from bbjax.jobs.predict import Wanted, predict_file
+
+    wanted = Wanted(horizon, context, seed, samples, resize, every)
+    predict_file(model, source, output, wanted, reading, builtin_only)
 
 
 def score_files(
@@ -168,10 +197,20 @@ def score_files(
     reading: tuple[str, str, str] = ("", "", ""),
     balls: bool | None = None,
     own_ranges: tuple[str, str] = ("", ""),
+    *,
+    thresholds: str = "",
+    neighbourhood: int = EvalSettings.neighbourhood,
 ) -> dict[str, Any]:
-    """Every measure that needs no more than two files of frames, with its standard error."""
-    pair = read_pair(predicted, truth, reading, own_ranges)
-    return comparison.compare(*pair, functools.partial(worlds.recognise, balls=balls))
+    """Every measure that needs no more than two files of frames, with its standard error.
+
+    NetCDF, a truth with missing pixels, and anything with `thresholds` are scored as fields, in
+    their own units, unless a range is given.
+    """
+    pair = open_pair(predicted, truth, *reading[:2])
+    if thresholds or (pair[1].is_field and not any((reading[2], *own_ranges))):
+        return compare_fields(pair[0].as_field(), pair[1].as_field(), thresholds, neighbourhood)
+    videos = as_pictures(pair, reading[2], own_ranges)
+    return comparison.compare(*videos, functools.partial(worlds.recognise, balls=balls))
 
 
 @quiet_libraries()

@@ -40,18 +40,39 @@ def _eval(flags: Flags) -> None:
     print(api.scored(model, flags.config, workdir, overrides=overrides, report=flags.report))
 
 
+def _suite(flags: Flags) -> None:
+    options = {
+        name: getattr(flags, name) for name in ("tests", "overrides", "report", "builtin_only")
+    }
+    print(as_text(api.suite_table(api.suite(flags.model, flags.workdir, **options))))
+
+
 def _predict(flags: Flags) -> None:
     files, reading = (
         (flags.model, flags.input, flags.output),
         (flags.layout, flags.key, flags.range),
     )
-    api.predict_file(*files, flags.horizon, flags.context, flags.seed, reading, flags.builtin_only)
+    resize = flags.resize and tuple(
+        int(side) if side.isdecimal() else side for side in flags.resize
+    )
+    wanted = flags.horizon, flags.context, flags.seed
+    api.predict_file(
+        *files,
+        *wanted,
+        reading,
+        flags.builtin_only,
+        samples=flags.samples,
+        resize=resize,
+        every=flags.every,
+    )
 
 
 def _score(flags: Flags) -> None:
     reading = flags.layout, flags.key, flags.range
     ranges = flags.input_range, flags.truth_range
-    print(to_short_json(api.score_files(flags.input, flags.truth, reading, flags.balls, ranges)))
+    of_fields = {"thresholds": flags.thresholds, "neighbourhood": flags.neighbourhood}
+    scores = api.score_files(flags.input, flags.truth, reading, flags.balls, ranges, **of_fields)
+    print(to_short_json(scores))
 
 
 def _generate(flags: Flags) -> None:

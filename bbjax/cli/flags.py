@@ -41,7 +41,7 @@ _REPORT = _switch("report", "draw the report (default); --noreport skips it", Tr
 _BUILT_IN = _switch("builtin_only", "refuse a model that names code to import")
 _READING = (
     Flag("layout", "an array's axes, such as TNHW; F is a flat frame", ""),
-    Flag("key", "the array to take from a file that has several", ""),
+    Flag("key", "the array, or NetCDF variables, to take from a file", ""),
     Flag("range", "the values of black and white, such as 0,255", ""),
 )
 
@@ -74,16 +74,36 @@ COMMANDS = {
         overrides="It takes --config.eval.*, data.*, model.*, seed and precision. Scores of "
         "another test than the run's own go into a file of their own.",
     ),
+    "suite": Command(
+        "Score a model or a function on all the suite's worlds.",
+        "--model=steady_worlds --tests=gravity,curtain",
+        (
+            Flag("model", "a run folder, an exported or bundled model, or module:function"),
+            Flag("tests", "only these (default: all)", define=flags.DEFINE_list),
+            Flag("workdir", "keep each test's results and report in a folder here"),
+            _REPORT,
+            _BUILT_IN,
+        ),
+        ("model",),
+        "It takes --config.eval.*, model.*, seed and precision.",
+    ),
     "predict": Command(
         "Continue videos.",
         "--model=steady --input=a.npy --horizon=200 --output=next.gif",
         (
             Flag("model", "a run folder, an exported .npz, or a bundled model"),
             Flag("input", "an array file, a movie, or a folder"),
-            Flag("output", "a .npy, .gif or .mp4"),
+            Flag("output", "a .npy, .nc, .gif or .mp4"),
             _integer("horizon", "frames to predict (default: 20)", 20),
             _integer("context", "last frames to read (default: eval.context)"),
+            _integer("samples", "how many futures to draw, from a model that samples"),
             _integer("seed", "for models that sample", 0),
+            Flag(
+                "resize",
+                "the input to HEIGHT,WIDTH (default: data.resize)",
+                define=flags.DEFINE_list,
+            ),
+            _integer("every", "take every n-th frame of it (default: data.every)"),
             *_READING,
             _BUILT_IN,
         ),
@@ -99,6 +119,8 @@ COMMANDS = {
             *_READING,
             Flag("input_range", "the same for the prediction alone", ""),
             Flag("truth_range", "the same for the truth alone", ""),
+            Flag("thresholds", "score fields, with the CSI and FSS at these, such as 1,5", ""),
+            _integer("neighbourhood", "the side of the FSS's squares (default: 9)", 9),
         ),
         ("input", "truth"),
     ),

@@ -19,7 +19,7 @@ def of_command(name: str) -> str:
     command = COMMANDS[name]
     needed = (f"--{flag}=..." for flag in command.required)
     usage = " ".join(filter(None, [f"usage: bbjax {name}", *needed, command.arguments, "[FLAGS]"]))
-    rows = [f"  --{flag.name.replace('_', '-'):<13}{flag.help}" for flag in command.flags]
+    rows = [f"  --{flag.name.replace('_', '-'):<14}{flag.help}" for flag in command.flags]
     about = textwrap.fill(f"{command.summary} {command.overrides}", _WIDTH)
     return _page([usage, about, "\n".join(rows)], f"{name} {command.example}")
 

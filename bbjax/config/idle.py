@@ -3,7 +3,17 @@
 from bbjax.config.keys import SPLITS, Settings
 
 _OF_SIMULATION = ("source", "cache_dir", "size", "frames", *(f"{s}_videos" for s in SPLITS))
-_OF_FILES = ("layout", "key", "range", "validation_share", "test_share")
+_OF_FILES = (
+    "layout",
+    "key",
+    "range",
+    "scale",
+    "resize",
+    "every",
+    "grey",
+    "validation_share",
+    "test_share",
+)
 
 
 def idle_keys(settings: Settings) -> dict[str, str]:

@@ -8,6 +8,7 @@ from bbjax.errors import require
 SPLITS = ("train", "validation", "test")
 MAX_COUNT = 2**31 - 1
 MAX_HORIZON = 10_000_000
+MAX_SAMPLES = 1000
 MAX_FRAME_SIDE = 4096
 MAX_DECODED_BYTES = 16 * 2**30
 
@@ -25,6 +26,15 @@ def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
 
 def _one_of(key: str, value: str, *choices: str) -> None:
     require(value in choices, f"{key} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def require_preparation(prefix: str, resize: tuple[int, ...], every: int) -> None:
+    sides = [side for side in resize if isinstance(side, int) and 8 <= side <= MAX_FRAME_SIDE]
+    require(
+        not resize or len(sides) == len(resize) == 2,
+        f"{prefix}resize takes height,width, each from 8 to {MAX_FRAME_SIDE}; not {resize}",
+    )
+    require(1 <= every <= MAX_COUNT, f"{prefix}every must be at least 1, not {every}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +58,10 @@ class DataSettings:
     layout: str = ""
     key: str = ""
     range: str = ""
+    scale: str = ""
+    resize: tuple[int, ...] = ()
+    every: int = 1
+    grey: bool = False
     validation_path: str = ""
     test_path: str = ""
     validation_share: float = 0.1
@@ -55,8 +69,13 @@ class DataSettings:
     options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        if ":" not in self.source:
-            _one_of("data.source", self.source, "tfds", "simulate", "module:Class")
+        for kind in self.scale.split(",") if self.scale not in ("", "none") else ():
+            _one_of("data.scale", kind.strip(), "linear", "log", "auto")
+        require(
+            not (self.range and self.scale not in ("", "none")),
+            "give data.range or data.scale, not both",
+        )
+        require_preparation("data.", self.resize, self.every)
         shares = self.validation_share, self.test_share
         require(
             min(shares) > 0 and sum(shares) < 1,
@@ -86,12 +105,13 @@ class DataSettings:
     def from_dict(cls, values: dict[str, Any]) -> "DataSettings":
         own = {field.name for field in dataclasses.fields(cls)} - {"options"}
         options = {key: value for key, value in values.items() if key not in own}
-        return cls(**{k: v for k, v in values.items() if k in own}, options=_with_tuples(options))
+        given = {key: value for key, value in values.items() if key in own}
+        return cls(**_with_tuples(given), options=_with_tuples(options))
 
     @property
     def origin(self) -> str:
-        """`source`, but alike for the two that give the same videos."""
-        return "simulate" if self.source == "tfds" else self.source
+        """`source`, but alike for those that give the same videos."""
+        return "simulate" if self.source in ("tfds", "paper") else self.source
 
     def videos_in(self, split: str) -> int:
         return int(getattr(self, f"{split}_videos"))
@@ -107,6 +127,7 @@ class TrainSettings:
     horizon: int = 8
     clip_start: str = "random"
     augment: bool = False
+    crop: int = 0
     regime: str = "forced"
     level_steps: int = 3750
     placement: str = "last"
@@ -133,7 +154,8 @@ class TrainSettings:
         _at_least("train", self, 1, "steps", "batch_size", "context", "horizon", "level_steps")
         _at_least("train", self, 1, "validation_videos", "log_every", "checkpoint_every")
         _at_least("train", self, 1, "accumulate")
-        _at_least("train", self, 0, "warmup_steps", "weight_decay", "clip_norm")
+        _at_least("train", self, 0, "warmup_steps", "weight_decay", "clip_norm", "crop")
+        require(not 0 < self.crop < 8, "train.crop must be 0, or at least 8")
         _one_of("train.regime", self.regime, "forced", "blind", "curriculum", "growing")
         _one_of("train.placement", self.placement, "last", "random")
         _one_of("train.clip_start", self.clip_start, "first", "random")
@@ -156,6 +178,10 @@ class TrainSettings:
     def clip_frames(self) -> int:
         return self.context + self.horizon
 
+    def cropped(self, frame_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the frames that training sees."""
+        return (*(min(side, self.crop or side) for side in frame_shape[:2]), frame_shape[2])
+
 
 @dataclasses.dataclass(frozen=True)
 class EvalSettings:
@@ -169,11 +195,18 @@ class EvalSettings:
     long_steps: int = 2000
     split: str = "test"
     metrics: str = ""
+    thresholds: str = ""
+    neighbourhood: int = 9
+    samples: int = 0
 
     def __post_init__(self) -> None:
-        _at_least("eval", self, 1, "context", "horizon", "window_stride")
+        _at_least("eval", self, 1, "context", "horizon", "window_stride", "neighbourhood")
         _at_least("eval", self, 0, "videos", "long_videos", "long_steps")
         require(self.long_steps <= MAX_HORIZON, f"eval.long_steps must be at most {MAX_HORIZON:,}")
+        require(
+            self.samples in (0, *range(2, MAX_SAMPLES + 1)),
+            f"eval.samples must be 0, or from 2 to {MAX_SAMPLES:,}",
+        )
         _one_of("eval.split", self.split, "test", "validation")
 
     @property

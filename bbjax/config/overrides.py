@@ -51,5 +51,5 @@ def _suits(new: Any, old: Any) -> bool:
     """`config_flags` takes any float, and does not look inside a tuple."""
     if not isinstance(new, tuple):
         return not isinstance(new, float) or math.isfinite(new)
-    kind = type(old[0]) if old else dict
+    kind = type(old[0]) if old else (dict, float)
     return all(isinstance(item, (kind, int)) for item in new)

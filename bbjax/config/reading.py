@@ -50,6 +50,8 @@ def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> Sett
 
 
 def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
+    if "data.source" in overrides:
+        _change_world(config, str(overrides["data.source"]))
     for key, value in overrides.items():
         override(config, key, value)
     values = config.to_dict()  # Only now do the derived values stop following.
@@ -62,6 +64,16 @@ def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
     if not settings.data.path:
         worlds.build_world(settings.data)  # It checks its own keys.
     return settings
+
+
+def _change_world(config: ConfigDict, source: str) -> None:
+    """Another world's keys replace those of the config's own."""
+    old = config.data.source
+    if worlds.world_class(source) is not worlds.world_class(old):
+        with config.data.unlocked():
+            for key in worlds.default_options(old).keys() & config.data.keys():
+                del config.data[key]
+            config.data.update(worlds.default_options(source))
 
 
 def call_config(spec: str, bundled: Path = CONFIG_DIR) -> tuple[Any, str, Path]:

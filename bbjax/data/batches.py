@@ -13,6 +13,7 @@ class Batches:
 
     def __init__(self, videos: Videos, settings: Settings) -> None:
         self.videos, self.noise, self._settings = videos, settings.data.noise, settings
+        self.frame_shape = settings.train.cropped(videos.frame_shape)
         # The paper's habit of using only a video's first frames would waste a user's recording.
         self._at_start = settings.train.clip_start == "first" and not settings.data.path
         # A longer video comes up more often in an epoch, so that all frames count about alike.
@@ -24,7 +25,7 @@ class Batches:
 
     def __call__(self, step: int) -> np.ndarray:
         picks, rng = self._draw(step)
-        clips = np.stack([self._clip(*pick) for pick in picks.tolist()])
+        clips = np.stack([self._clip(self._window(rng), *pick) for pick in picks.tolist()])
         return add_noise(self.videos.to_unit(clips), self.noise, rng)
 
     def picks(self, step: int) -> np.ndarray:
@@ -48,7 +49,16 @@ class Batches:
         start = 0 if self._at_start else int(rng.integers(starts))
         return video, start, *(rng.choice((-1, 1), 3) if train.augment else (1, 1, 1))
 
-    def _clip(self, video: int, start: int, rows: int, columns: int, transpose: int) -> np.ndarray:
-        clip = self.videos.items[video].span(start, self._settings.train.clip_frames).raw()
+    def _window(self, rng: np.random.Generator) -> list[slice]:
+        if self.frame_shape == self.videos.frame_shape:
+            return []
+        spare = np.subtract(self.videos.frame_shape, self.frame_shape)[:2]
+        corner = zip(rng.integers(spare + 1).tolist(), self.frame_shape, strict=False)
+        return [slice(start, start + side) for start, side in corner]
+
+    def _clip(
+        self, window: list[slice], video: int, start: int, rows: int, columns: int, transpose: int
+    ) -> np.ndarray:
+        clip = self.videos.items[video].span(start, self._settings.train.clip_frames).raw(*window)
         clip = clip[:, ::rows, ::columns]
         return clip.swapaxes(1, 2) if transpose < 0 and clip.shape[1] == clip.shape[2] else clip

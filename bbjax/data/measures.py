@@ -56,6 +56,10 @@ class Measures:
         """What a stretch of video looks like by itself: one number for each video."""
         return {}
 
+    def kept(self, frames: np.ndarray, states: Scores) -> Scores:
+        """Further such numbers, which need to know the true videos that it goes on from."""
+        return {}
+
     def readout_examples(
         self, layer: np.ndarray, states: Scores, rng: np.random.Generator
     ) -> tuple[np.ndarray, Scores]:

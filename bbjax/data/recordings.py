@@ -1,7 +1,9 @@
 """A user's own videos as a source."""
 
+import dataclasses
 import hashlib
 import logging
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from bbjax.config.keys import SPLITS, DataSettings
 from bbjax.data.manifest import Manifest
 from bbjax.data.measures import Measures
+from bbjax.data.scaling import fitted
 from bbjax.data.source import Source
 from bbjax.data.splitting import Spans, assign, equal_pieces
-from bbjax.data.videos import Videos
+from bbjax.data.videos import Videos, blocks
 from bbjax.errors import require
 
 log = logging.getLogger(__name__)
@@ -29,7 +32,10 @@ class Recordings(Source):
         spans: The frames of each split.
         eval_frames: The length of a clip in scoring.
         recognise: Gives the measures that suit a sample of true videos.
+        fit: The kinds of scale to fit to the training split; empty to leave the videos as they are.
     """
+
+    is_recorded = True
 
     def __init__(
         self,
@@ -38,8 +44,14 @@ class Recordings(Source):
         spans: Spans,
         eval_frames: int,
         recognise: Callable[[np.ndarray], Measures],
+        fit: str = "",
     ) -> None:
         super().__init__(data)
+        if fit:
+            train = _cut(videos, spans, eval_frames)["train"].items
+            frames = (block for v in train for block in blocks(v, math.prod(videos.frame_shape)))
+            videos = dataclasses.replace(videos, scale=fitted(frames, videos.labels, fit))
+        self.scale, self.has_gaps = videos.scale, videos.has_gaps
         self.name, self._videos, self._recognise = data.path, videos, recognise
         self.frame_shape, self.value_range = videos.frame_shape, videos.value_range
         self.manifest: Manifest = Manifest.of(videos, spans)

@@ -8,6 +8,7 @@ import numpy as np
 from bbjax.config.keys import DataSettings
 from bbjax.data.manifest import Manifest
 from bbjax.data.measures import Forecast, Measures
+from bbjax.data.scaling import Scale
 from bbjax.data.videos import Videos, add_noise
 
 
@@ -18,12 +19,18 @@ class Source(abc.ABC):
         name: What a report calls the videos.
         frame_shape: `(H, W, C)`.
         value_range: The stored values of black and of white.
+        scale: For a field, how its units map to [0, 1].
+        has_gaps: Whether any pixel is missing.
+        is_recorded: Whether the videos are a user's own.
         manifest: What a run has to keep of videos that its config cannot make again.
     """
 
     name: str
     frame_shape: tuple[int, ...]
     value_range: tuple[float, float] = (0, 255)
+    scale: Scale | None = None
+    has_gaps: bool = False
+    is_recorded: bool = False
     manifest: Manifest | None = None
 
     def __init__(self, data: DataSettings) -> None:

@@ -31,9 +31,9 @@ class Span(NamedTuple):
 Spans = dict[str, list[Span]]
 
 
-def named_split(video: Video) -> str:
-    """The split that one of the video's folders, or its file if it is in none, is named for."""
-    path = PurePosixPath(video.name.lower())
+def split_in(name: str) -> str:
+    """The split that one of a file's folders, or the file if it is in none, is named for."""
+    path = PurePosixPath(name.lower())
     ending = "([-_ ]?(set|data|split|videos))?"
     names = path.parts if not path.suffix else path.parts[:-1] or (path.stem,)
     matches = (
@@ -87,7 +87,7 @@ def assign(
 def _by_split(items: Sequence[Video]) -> dict[str, list[int]]:
     groups = collections.defaultdict(list)
     for number, video in enumerate(items):
-        groups[named_split(video)].append(number)
+        groups[split_in(video.name)].append(number)
     loose = groups.pop("", [])
     require(
         not (loose and "train" in groups),

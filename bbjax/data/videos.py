@@ -9,7 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from bbjax.averages import finite_mean
+from bbjax.data.scaling import Scale
+
 _BLOCK_VALUES = 2**22
+_GROUP_VIDEOS, _GROUP_VALUES = 16, 2**24
+_ALL = slice(None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Video:
         start: The span's first frame.
         as_colour: Repeat its one channel three times, to match videos that are stored in colour.
         name: Its file, within the folder that the user gave.
+        grid: What a NetCDF or Zarr file says of it.
     """
 
     array: Any
@@ -33,6 +39,7 @@ class Video:
     start: int = 0
     as_colour: bool = False
     name: str = ""
+    grid: Any = None
 
     @functools.cached_property
     def digest(self) -> str:
@@ -46,17 +53,25 @@ class Video:
     def span(self, start: int, length: int) -> "Video":
         return dataclasses.replace(self, start=self.start + start, length=length)
 
-    def raw(self) -> np.ndarray:
+    def raw(self, rows: slice = _ALL, columns: slice = _ALL) -> np.ndarray:
         """The stored values, as `[T, H, W, C]`."""
-        where = {"N": self.index, "T": slice(self.start, self.start + self.length)}
-        values = np.asarray(self.array[tuple(where.get(a, slice(None)) for a in self.layout)])
+        time = slice(self.start, self.start + self.length)
+        where = {"N": self.index, "T": time, "H": rows, "W": columns}
+        values = np.asarray(self.array[tuple(where.get(a, _ALL) for a in self.layout)])
         axes = self.layout.replace("N", "")
         values = values.transpose([axes.index(axis) for axis in "TFHWC" if axis in axes])
         if "F" in axes:
             side = math.isqrt(values.shape[1])
-            values = values.reshape(len(values), side, side, -1)
+            values = values.reshape(len(values), side, side, -1)[:, rows, columns]
         values = values.reshape(*values.shape[:3], -1)
         return values.repeat(3, axis=-1) if self.as_colour else values
+
+
+def frame_size(video: Video) -> tuple[int, ...]:
+    """`(H, W, C)` as stored."""
+    sizes = dict(zip(video.layout, video.array.shape, strict=True))
+    side = math.isqrt(sizes.get("F", 0))
+    return sizes.get("H", side), sizes.get("W", side), 3 if video.as_colour else sizes.get("C", 1)
 
 
 def videos_in(array: Any, layout: str) -> list[Video]:
@@ -74,12 +89,16 @@ class Videos:
         frame_shape: `(H, W, C)`. Stored channels past `C` are dropped.
         value_range: The stored values of black and of white.
         states: The `[N, T, ...]` arrays behind simulated frames. They serve measurements only.
+        scale: For a field, it takes the place of `value_range`.
+        has_gaps: Whether any value is missing, which NaN stands for.
     """
 
     items: Sequence[Video]
     frame_shape: tuple[int, ...]
     value_range: tuple[float, float] = (0, 255)
     states: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    scale: Scale | None = None
+    has_gaps: bool = False
 
     def __len__(self) -> int:
         return len(self.items)
@@ -93,12 +112,27 @@ class Videos:
         return kind_of(self.items[0].array.dtype)
 
     @property
+    def is_field(self) -> bool:
+        """Whether the values plainly are measurements, and no picture's."""
+        return self.has_gaps or self.items[0].grid is not None
+
+    @property
+    def labels(self) -> tuple[tuple[str, str], ...]:
+        """Each channel's name and unit, if it is taken as a field's."""
+        if grid := self.items[0].grid:
+            return tuple(grid.labels)
+        count = self.frame_shape[-1]
+        return tuple((f"channel {n + 1}" if count > 1 else "value", "") for n in range(count))
+
+    @property
     def fingerprint(self) -> str:
         """A digest of every video's stored values."""
         return hashlib.sha256("".join(v.digest for v in self.items).encode()).hexdigest()[:16]
 
     def to_unit(self, raw: np.ndarray) -> np.ndarray:
-        """Stored values `[..., C]` as float32 in [0, 1]."""
+        """Stored values `[..., C]` as float32 in [0, 1]. A missing one stays NaN."""
+        if self.scale:
+            return self.scale.to_unit(raw)
         black, white = self.value_range
         values = raw[..., : self.frame_shape[-1]].astype(np.float32)
         values -= black
@@ -107,20 +141,27 @@ class Videos:
 
     def read(self, first: int = 0, count: int | None = None) -> np.ndarray:
         """Some videos of equal length, as `[N, T, H, W, C]` floats in [0, 1]."""
-        return self.to_unit(np.stack([video.raw() for video in self.items[first:][:count]]))
+        return self.to_unit(self.raw(first, count))
+
+    def raw(self, first: int = 0, count: int | None = None) -> np.ndarray:
+        """The same, as they are stored."""
+        return np.stack([video.raw() for video in self.items[first:][:count]])
 
     def with_items(self, items: Sequence[Video]) -> "Videos":
-        return Videos(items, self.frame_shape, self.value_range)
+        return dataclasses.replace(self, items=items, states={})
 
     def head(self, count: int) -> "Videos":
         """The first `count` videos."""
-        return self._part(slice(count))
+        return self.part(0, count)
 
-    def groups(self, size: int) -> Iterator[tuple[int, "Videos"]]:
+    def groups(self, size: int = 0) -> Iterator[tuple[int, "Videos"]]:
         """A few videos at a time, each time with the number of the first."""
-        return ((at, self._part(slice(at, at + size))) for at in range(0, len(self), size))
+        fitting = _GROUP_VALUES // (int(self.lengths.max()) * math.prod(self.frame_shape))
+        size = size or min(_GROUP_VIDEOS, max(1, fitting))
+        return ((at, self.part(at, size)) for at in range(0, len(self), size))
 
-    def _part(self, chosen: slice) -> "Videos":
+    def part(self, first: int, count: int) -> "Videos":
+        chosen = slice(first, first + count)
         states = {name: values[chosen] for name, values in self.states.items()}
         return dataclasses.replace(self, items=self.items[chosen], states=states)
 
@@ -133,6 +174,23 @@ def kind_of(dtype: np.dtype[Any]) -> str:
 def to_bytes(frames: np.ndarray) -> np.ndarray:
     """Floats in [0, 1] as uint8. NaN is black."""
     return np.rint(np.fmin(np.fmax(frames, 0), 1) * 255).astype(np.uint8)
+
+
+def never_seen(videos: np.ndarray) -> np.ndarray:
+    """`[N, 1, H, W, C]`: true where every frame of `[N, T, H, W, C]` is missing."""
+    return np.asarray(np.isnan(videos).all(1, keepdims=True))
+
+
+def without_gaps(videos: np.ndarray) -> np.ndarray:
+    """In `[N, T, H, W, C]`, a missing pixel takes its value in the frame before, or the mean."""
+    if not np.isnan(videos.max()):
+        return videos
+    filled = videos.copy()
+    before = np.nan_to_num(finite_mean(videos.reshape(len(videos), -1, videos.shape[-1]), 1))
+    before = before[:, None, None]
+    for time in range(videos.shape[1]):
+        before = filled[:, time] = np.where(np.isnan(videos[:, time]), before, videos[:, time])
+    return filled
 
 
 def add_noise(frames: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Predictions that need no learning, and what it means to do no better."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from bbjax.data.measures import Forecast
 from bbjax.data.source import Source
+from bbjax.data.videos import Video, Videos, blocks, without_gaps
+from bbjax.evaluation.optical_flow import extrapolate
 
 STUCK_ON_BLACK = (
     "The model is stuck on black frames. If that lasts, try another seed, or a smaller "
@@ -19,16 +22,24 @@ _MEAN_FRAME_VIDEOS = 256
 def baselines(source: Source) -> dict[str, Forecast]:
     train = source.split("train", _MEAN_FRAME_VIDEOS)
     starts = (video.span(0, min(video.length, 1000)) for video in train.items)
-    mean_frame = np.mean([train.to_unit(start.raw()).mean(0) for start in starts], axis=0)
+    mean_frame = np.mean([_mean_frame(train, start) for start in starts], axis=0)
 
     def repeating(choose: Callable[[np.ndarray], np.ndarray]) -> Forecast:
-        return lambda context, horizon: np.repeat(choose(context[:, -1:]), horizon, axis=1)
+        return lambda context, horizon: np.repeat(
+            choose(without_gaps(context)[:, -1:]), horizon, axis=1
+        )
 
     return {
         "blank": repeating(np.zeros_like),
         "mean_frame": repeating(lambda last: np.broadcast_to(mean_frame, last.shape)),
         "last_frame": repeating(lambda last: last),
+        **({"optical_flow": extrapolate} if source.is_recorded or source.scale else {}),
     }
+
+
+def _mean_frame(videos: Videos, video: Video) -> np.ndarray:
+    parts = (videos.to_unit(part) for part in blocks(video, math.prod(videos.frame_shape)))
+    return np.asarray(sum(without_gaps(part[None])[0].sum(0) for part in parts) / video.length)
 
 
 def is_black(light: float, true_light: float) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bbjax.averages import finite_mean, mean_and_error
 from bbjax.data.measures import Measures, Scores, joined
-from bbjax.data.videos import Videos
+from bbjax.data.videos import Videos, without_gaps
 from bbjax.errors import require
 from bbjax.evaluation.scoring import Scorer
 
@@ -56,7 +56,7 @@ def _measured(
         ours, true = _read(predicted, start, end), _read(truth, start - lead, end)
         facts = {name: values[:, lead:] for name, values in scorer.measures.facts(true, {}).items()}
         errors = helper.submit(scorer.score, ours, true[:, lead:], facts)
-        looks = scorer.stretch(ours), scorer.stretch(true[:, lead:])
+        looks = scorer.stretch(ours), scorer.stretch(without_gaps(true[:, lead:]))
         pieces.append((errors.result(), *looks))
     scores, *stretches = (
         {name: np.column_stack([piece[name] for piece in kind]) for name in kind[0]}

@@ -16,7 +16,9 @@ _CALL_VALUES = 2**26
 class Forecaster(Protocol):
     """The part of a `Predictor` that scoring uses."""
 
-    def predict(self, context: np.ndarray, horizon: int, seed: int) -> np.ndarray: ...
+    def predict(
+        self, context: np.ndarray, horizon: int, seed: int, samples: int | None = None
+    ) -> np.ndarray: ...
 
     def stream(
         self, context: np.ndarray, horizon: int, seed: int
@@ -29,7 +31,13 @@ class FunctionForecaster:
     def __init__(self, function: Forecast) -> None:
         self._function = function
 
-    def predict(self, context: np.ndarray, horizon: int, seed: int = 0) -> np.ndarray:
+    def predict(
+        self, context: np.ndarray, horizon: int, seed: int = 0, samples: int | None = None
+    ) -> np.ndarray:
+        """For `samples`, the function gets so many copies of each video in one call."""
+        if samples:
+            copies = self.predict(np.concatenate([context] * samples), horizon)
+            return copies.reshape(samples, -1, *copies.shape[1:])
         # A view would let the function change the truth, or reach its later frames.
         found = self._function(np.array(context, np.float32), horizon)
         future = np.asarray(found.detach().cpu() if hasattr(found, "detach") else found, np.float32)

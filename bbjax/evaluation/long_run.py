@@ -1,5 +1,6 @@
 """A long free run, measured in stretches beside true videos of the same age."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,11 @@ from bbjax.bars import bar
 from bbjax.config.keys import EvalSettings
 from bbjax.data.measures import Scores, joined
 from bbjax.data.source import Source
-from bbjax.data.videos import Videos
+from bbjax.data.videos import Videos, without_gaps
 from bbjax.evaluation.forecasters import Forecaster
 from bbjax.evaluation.scoring import Scorer
 
 STRETCH = 40
-_GROUP = 16
 
 
 def stretch_ends(steps: int) -> list[int]:
@@ -33,24 +33,24 @@ def long_run(
 ) -> dict[str, Any]:
     """Runs on from the start of the first videos, and returns each measure by stretch."""
     videos, ends = videos.head(scoring.long_videos), stretch_ends(scoring.long_steps)
-    shown = (source.shown(group.read(), first) for first, group in videos.groups(_GROUP))
+    shown = (source.shown(group.read(), first) for first, group in videos.groups())
     context = np.concatenate([frames[:, : scoring.context].copy() for frames in shown])
     found: dict[int, list[Scores]] = {end: [] for end in ends}
     recent = context[:, :0]
     with bar(desc="long run", total=len(context) * ends[-1], unit="frame", leave=False) as done:
-        for _, first, frames in model.stream(context, ends[-1], seed):
+        for video, first, frames in model.stream(context, ends[-1], seed):
             recent = np.concatenate([recent[:, -STRETCH:], frames], axis=1) if first else frames
             last = first + frames.shape[1]
             for end in (end for end in ends if first < end <= last):
                 stretch = recent[:, : recent.shape[1] - (last - end)][:, -STRETCH:]
-                found[end].append(scorer.stretch(stretch))
+                found[end].append(scorer.stretch(stretch, videos.part(video, len(frames)).states))
             done.update(frames.shape[0] * frames.shape[1])
     true_ends = [scoring.context - 1 + end for end in ends]
     if later := source.continued(videos, true_ends, min(STRETCH, ends[-1])):
-        truth = [joined(map(scorer.stretch, groups)) for groups in later]
+        truth = [_stretches(groups, videos, scorer) for groups in later]
     else:  # The videos' own last frames stand for every age.
-        tails = (group.read()[:, -STRETCH:] for _, group in videos.groups(_GROUP))
-        truth = [joined(map(scorer.stretch, tails))] * len(ends)
+        tails = (without_gaps(group.read())[:, -STRETCH:] for _, group in videos.groups())
+        truth = [_stretches(tails, videos, scorer)] * len(ends)
     return {
         "videos": len(context),
         "failed_videos": int(np.isinf(joined(found[ends[-1]])["brightness"]).sum()),
@@ -58,6 +58,14 @@ def long_run(
         "model": _curves([joined(found[end]) for end in ends]),
         "truth": _curves(truth),
     }
+
+
+def _stretches(groups: Iterable[np.ndarray], videos: Videos, scorer: Scorer) -> Scores:
+    found, first = [], 0
+    for frames in groups:
+        found.append(scorer.stretch(frames, videos.part(first, len(frames)).states))
+        first += len(frames)
+    return joined(found)
 
 
 def _curves(stretches: list[Scores]) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""Errors between frames `[..., H, W, C]` in [0, 1]. Each gives one number for each frame."""
+"""Errors between frames `[..., H, W, C]` in [0, 1]. Each gives one number for each frame.
+
+Pixels that are NaN in the truth are missing, and are left out.
+"""
 
 import numpy as np
 
@@ -21,7 +24,16 @@ _LOWEST_MSE = 1e-10  # Caps the PSNR of a perfect frame at 100 dB.
 
 def mse(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """In the paper's unit: 900 times the mean over pixels."""
-    return np.asarray(PAPER_UNIT * np.square(predicted - truth).mean(_FRAME, dtype=np.float64))
+    return np.asarray(PAPER_UNIT * _mean_where_seen(np.square(predicted - truth), truth))
+
+
+def _seen(truth: np.ndarray) -> np.ndarray | None:
+    return ~np.isnan(truth) if np.isnan(truth.max()) else None
+
+
+def _mean_where_seen(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    seen = _seen(truth)
+    return np.asarray(values.mean(_FRAME, dtype=np.float64, where=True if seen is None else seen))
 
 
 def pixel_metrics(predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
@@ -32,7 +44,7 @@ def pixel_metrics(predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndar
         "mse": error,
         "mse_per_pixel": per_pixel,
         "mse_per_frame": per_pixel * np.prod(truth.shape[-3:]),
-        "mae": np.abs(predicted - truth).mean(_FRAME, dtype=np.float64),
+        "mae": _mean_where_seen(np.abs(predicted - truth), truth),
         "psnr": -10 * np.log10(np.maximum(per_pixel, _LOWEST_MSE)),
         "ssim": ssim(predicted, truth),
     }
@@ -60,16 +72,21 @@ def ssim(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         for top in range(0, height, _SSIM_TILE)
         for left in range(0, width, _SSIM_TILE)
     )
-    total = sum(_summed_similarity(x[tile], y[tile], side) for tile in tiles)
-    return np.asarray(total / (height * width * x.shape[-1]))
+    total, windows = np.sum([_summed_similarity(x[t], y[t], side) for t in tiles], axis=0)
+    return np.asarray(total / windows)
 
 
 def _summed_similarity(x: np.ndarray, y: np.ndarray, side: int) -> np.ndarray:
+    """The sum of the index over windows, and their count. Each counts by the share that is seen."""
     rows, columns = (_window_means(size, side) for size in x.shape[-3:-1])
+    seen, share = _seen(y), None
 
     def local_mean(values: np.ndarray) -> np.ndarray:
-        return np.asarray(rows @ np.moveaxis(values, -1, -3) @ columns.T)
+        means = np.asarray(rows @ np.moveaxis(values, -1, -3) @ columns.T)
+        return means if share is None else means / np.maximum(share, 1e-6)
 
+    if seen is not None:
+        x, y, share = np.where(seen, x, 0), np.nan_to_num(y), local_mean(seen.astype(np.float32))
     mean_x, mean_y = local_mean(x), local_mean(y)
     product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
     unbias = side**2 / max(1, side**2 - 1)
@@ -77,7 +94,10 @@ def _summed_similarity(x: np.ndarray, y: np.ndarray, side: int) -> np.ndarray:
     variances = unbias * (local_mean(x * x + y * y) - squares)
     c1, c2 = 0.01**2, 0.03**2
     index = (2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
-    return np.asarray(index.sum(_FRAME, dtype=np.float64))
+    if share is None:
+        total = index.sum(_FRAME, dtype=np.float64)
+        return np.stack([total, np.full_like(total, np.prod(index.shape[-3:]))])
+    return np.stack([part.sum(_FRAME, dtype=np.float64) for part in (share * index, share)])
 
 
 def _window_means(size: int, side: int) -> np.ndarray:

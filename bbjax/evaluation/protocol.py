@@ -10,19 +10,30 @@ import numpy as np
 
 from bbjax.bars import bar
 from bbjax.config.keys import EvalSettings
+from bbjax.data.field_measures import FieldMeasures
 from bbjax.data.measures import Forecast, Metric, Scores, joined
 from bbjax.data.source import Source
 from bbjax.data.videos import Videos
 from bbjax.errors import require
 from bbjax.evaluation.baselines import baselines, is_black
+from bbjax.evaluation.ensembles import score_ensemble
 from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.long_run import long_run
 from bbjax.evaluation.pixels import mse
 from bbjax.evaluation.scoring import Scorer, named_metrics
 
-_GROUP = 16
+_SAMPLE_VIDEOS = 16
 _VALIDATION_WINDOWS = 4
-_RESERVED = ("model", "one_step", "rollout", "baselines", "long_run", "protocol", "references")
+_RESERVED = (
+    "model",
+    "one_step",
+    "rollout",
+    "baselines",
+    "long_run",
+    "protocol",
+    "references",
+    "ensemble",
+)
 
 
 def one_step_targets(length: int, scoring: EvalSettings) -> list[int]:
@@ -48,19 +59,31 @@ def validate(
     stride = max(1, (int(videos.lengths[0]) - scoring.context) // _VALIDATION_WINDOWS + 1)
     scoring, forecast = dataclasses.replace(scoring, window_stride=stride), _seeded(model, seed)
     errors = collections.defaultdict(list)
-    for first, group in videos.groups(_GROUP):
+    for first, group in videos.groups():
         truth = group.read()
         for name, frames, predicted in predictions(forecast, source.shown(truth, first), scoring):
             errors[name].append(mse(predicted, truth[:, frames]))
             if name == "one_step":
-                errors["light"].append(mse(predicted, np.zeros(1)))
-                errors["true_light"].append(mse(truth[:, frames], np.zeros(1)))
+                errors["light"].append(mse(predicted, 0 * truth[:, frames]))
+                errors["true_light"].append(mse(np.zeros(1), truth[:, frames]))
     mean = {name: float(np.concatenate(values).mean()) for name, values in errors.items()}
     return {
         "one_step_mse": mean["one_step"],
         "rollout_mse": mean["rollout"],
         "stuck_on_black": is_black(mean["light"], mean["true_light"]),
     }
+
+
+def scorer_for(
+    source: Source, scoring: EvalSettings, metrics: Mapping[str, Metric] | None = None
+) -> Scorer:
+    added = named_metrics(scoring.metrics) | dict(metrics or {})
+    if scale := source.scale:
+        return Scorer(
+            FieldMeasures(scale.labels, scoring.thresholds, scoring.neighbourhood, scale), added
+        )
+    require(not scoring.thresholds, "eval.thresholds is for fields: set data.scale")
+    return Scorer(source.measures(source.split(scoring.split, _SAMPLE_VIDEOS)), added)
 
 
 def evaluate(
@@ -72,16 +95,18 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores a model, the baselines, and the references that the source offers."""
     videos = source.split(scoring.split, scoring.videos)
-    scorer = Scorer(source.measures(videos), named_metrics(scoring.metrics) | dict(metrics or {}))
+    scorer = scorer_for(source, scoring, metrics)
     simple, references = baselines(source), source.references(scoring.context)
     taken = [name for name in references if name in (*simple, *_RESERVED)]
     require(not taken, f"a reference cannot be named {', '.join(taken)}")
     forecasts = {"model": _seeded(model, seed), **simple}
     parts: dict[str, dict[str, list[Scores]]] = collections.defaultdict(dict)
-    light, groups = np.zeros(2), list(videos.groups(_GROUP))
+    light, groups = np.zeros(2), list(videos.groups())
     for first, group in bar(groups, desc="scoring", leave=False):
         truth = group.read()
         shown, facts = source.shown(truth, first), scorer.measures.facts(truth, group.states)
+        if source.scale:
+            facts["values"] = group.raw()
         found = _all_predictions(forecasts, references, shown, scoring)
         if group.states:  # True frames against true states: what measuring itself costs.
             frames = list(range(scoring.context, scoring.clip_frames))
@@ -90,7 +115,7 @@ def evaluate(
             scores = scorer.score(predicted, truth[:, frames], _at(facts, frames))
             parts[name].setdefault(protocol, []).append(scores)
             if (name, protocol) == ("model", "one_step"):
-                light += [np.square(predicted).sum(), np.square(truth[:, frames]).sum()]
+                light += [np.square(predicted).sum(), np.nansum(np.square(truth[:, frames]))]
     summaries = {
         name: {p: scorer.summarise(joined(scores), p == "rollout") for p, scores in part.items()}
         for name, part in parts.items()
@@ -99,6 +124,8 @@ def evaluate(
     extras: dict[str, Any] = summaries | {"references": list(summaries)}
     if scoring.long_videos and scoring.long_steps:
         extras["long_run"] = long_run(model, source, videos, scorer, scoring, seed)
+    if scoring.samples:
+        extras["ensemble"] = score_ensemble(model, source, videos, scorer, scoring, seed)
     extras["stuck_on_black"] = is_black(*light.tolist())
     extras["protocol"] = _description(source, videos, scoring) | scorer.measures.description
     return results | extras

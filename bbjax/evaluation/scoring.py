@@ -24,6 +24,8 @@ class Scorer:
 
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
         """`[N, T]` arrays for `[N, T, H, W, C]` frames. A frame with a NaN fails every metric."""
+        if np.isnan(truth.max()):  # Where nothing was seen, anything may be predicted.
+            predicted = np.where(np.isnan(truth), np.nan_to_num(predicted), predicted)
         failed = np.isnan(predicted.max((2, 3, 4)))
         predicted = np.nan_to_num(predicted) if failed.any() else predicted
         scores = in_blocks(pixels.pixel_metrics, predicted, truth)
@@ -48,9 +50,13 @@ class Scorer:
         summary["failed_videos"] = int(np.isnan(scores["mse"]).any(1).sum())
         return summary | self.measures.summarise(scores, free_run)
 
-    def stretch(self, frames: np.ndarray) -> Scores:
-        """What a stretch of video looks like by itself: one number for each video."""
+    def stretch(self, frames: np.ndarray, states: Scores | None = None) -> Scores:
+        """What a stretch of video looks like by itself: one number for each video.
+
+        `states` are those of the true videos that it goes on from, if they are known.
+        """
         found = pixels.liveliness(frames) | self.measures.stretch(frames)
+        found |= self.measures.kept(frames, states) if states else {}
         failed = np.isnan(found["brightness"])
         return {name: np.where(failed, np.inf, values) for name, values in found.items()}
 
@@ -70,7 +76,7 @@ def score(predicted: np.ndarray, truth: np.ndarray, balls: bool | None = None) -
 
     Args:
         predicted: `[N, T, H, W, C]` floats in [0, 1].
-        truth: The same.
+        truth: The same, with NaN for a pixel that is missing.
         balls: Whether to add that world's metrics. By default, whenever `truth` shows it.
 
     Returns:
@@ -83,7 +89,9 @@ def score(predicted: np.ndarray, truth: np.ndarray, balls: bool | None = None) -
         f"predicted {predicted.shape} and truth {truth.shape} must be one shape, [N, T, H, W, C]",
     )
     for name, frames in (("predicted", predicted), ("truth", truth)):
-        low, high = frames.min(), frames.max()
+        seen = frames[~np.isnan(truth)] if np.isnan(truth.max()) else frames
+        require(seen.size, "the truth is all NaN")
+        low, high = seen.min(), seen.max()
         # A little overshoot is a model's error, and is scored. Much more is another scale.
         require(low > -0.5 and high < 2, f"{name} must be in [0, 1], not from {low} to {high}")
     return Scorer(worlds.recognise(truth, balls)).score(predicted, truth, {})

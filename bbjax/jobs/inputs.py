@@ -13,6 +13,7 @@ from bbjax.config.idle import idle_keys
 from bbjax.config.keys import Settings
 from bbjax.data.io.reader import Arrays
 from bbjax.data.recordings import IN_MEMORY, Recordings
+from bbjax.data.scaling import Scale
 from bbjax.data.source import Source
 from bbjax.data.splitting import assign
 from bbjax.errors import UserError, require
@@ -44,17 +45,19 @@ def opened(
     earlier: Recipe | None = None,
     resuming: bool = False,
     train_frames: int = 0,
+    scale: Scale | None = None,
 ) -> tuple[Settings, Source]:
     """Opens the videos. Those of an `earlier` run keep its split, wherever they are now.
 
     Other videos are refused at that run's own path, or if it is `resuming`. With no such run,
-    `train_frames` splits them as a run with clips of that length would.
+    `train_frames` splits them as a run with clips of that length would. A field keeps that run's
+    scale, or else the one that is given.
     """
     if not settings.data.path:
         return settings, worlds.open_source(settings)
     arrays = None if isinstance(data, str | Path) else data
     manifest = earlier.manifest if earlier else None
-    videos = worlds.read_data(settings.data, arrays, manifest)
+    videos = worlds.read_data(settings.data, arrays, manifest, earlier.scale if earlier else scale)
     if arrays is not None:  # They are known by what they hold.
         named = dataclasses.replace(settings.data, path=f"{IN_MEMORY}{videos.fingerprint}>")
         settings = dataclasses.replace(settings, data=named)
@@ -90,7 +93,14 @@ def opened(
 
 def _place(settings: Settings) -> tuple[str, ...]:
     data = settings.data
-    return data.path, data.validation_path, data.test_path, data.key, data.layout
+    return (
+        data.path,
+        data.validation_path,
+        data.test_path,
+        data.key,
+        data.layout,
+        str((data.resize, data.every, data.grey)),
+    )
 
 
 def _shares(settings: Settings) -> tuple[float, float]:

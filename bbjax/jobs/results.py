@@ -85,6 +85,7 @@ def results_of(
     config, record, parameters = settings.to_dict(), _UNTRAINED, None
     if isinstance(model, Predictor):
         model.require_fitting((1, settings.eval.context, *source.frame_shape))
+        model.require_samples(settings.eval.samples or None)
         parameters = count_parameters(model.variables)
     if origin := getattr(model, "origin", None):
         log.info("Scoring the weights of step %d.", origin.record["best_step"])

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from bbjax.config.keys import Settings
 from bbjax.config.reading import Config, load_settings
 from bbjax.data.measures import Metric
-from bbjax.evaluation.scoring import named_metrics
+from bbjax.data.scaling import Scale
+from bbjax.evaluation.protocol import scorer_for
 from bbjax.jobs.finished import FinishedRun
 from bbjax.jobs.inputs import Data, opened, warn_of_idle, with_data
 from bbjax.jobs.results import score_and_keep
@@ -37,10 +39,16 @@ def train(
     if "model.open_gates" in (overrides or {}) and run.with_own_start(settings) != settings:
         logging.getLogger(__name__).warning("model.open_gates has no effect on a stored run.")
     earlier = run.recipe() if run.config.is_file() else None
-    settings, source = opened(run.with_own_start(settings), data, earlier, resuming=True)
+    settings, source = opened(
+        run.with_own_start(settings),
+        data,
+        earlier,
+        True,
+        scale=None if earlier else _borrowed(settings),
+    )
     if first:
         run.require_compatible(settings)
-    named_metrics(settings.eval.metrics)  # A mistyped name must not wait until the end.
+    scorer_for(source, settings.eval)  # A mistyped name must not wait until the end.
     model = loop.checked_model(settings, source)
     with run.locked() if first else contextlib.nullcontext():
         if first:
@@ -53,3 +61,13 @@ def train(
             score_and_keep(predictor, settings, source, run, metrics, report) if first else None
         )
     return FinishedRun(run.folder, predictor, scored)
+
+
+def _borrowed(settings: Settings) -> Scale | None:
+    """Weights suit the scale that they were trained on, so it comes along with them."""
+    data, start = settings.data, settings.train.init_from
+    return (
+        open_trained(start).recipe.scale
+        if start and data.path and not (data.scale or data.range)
+        else None
+    )

@@ -52,6 +52,10 @@ class Model(nn.Module):
         """Reads true frames into a carry: any pytree. A model that samples keeps `key` in it."""
         raise NotImplementedError
 
+    def read_member(self, context: jax.Array, key: jax.Array) -> Carry:
+        """`read` for one member of an ensemble, if `read` itself leads to a best guess."""
+        return self.read(context, key)
+
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         """Predicts the next `steps` frames, and returns the carry from which to go on."""
         raise NotImplementedError
@@ -66,6 +70,16 @@ class Model(nn.Module):
     def min_context(self) -> int:
         """The fewest frames that `read` can take."""
         return 1
+
+    @property
+    def takes_missing(self) -> bool:
+        """True if clips and contexts may hold NaN, which `loss` then leaves out."""
+        return False
+
+    @property
+    def convolutional(self) -> bool:
+        """True if the same weights serve frames of any height and width."""
+        return False
 
     @property
     def follows_regimes(self) -> bool:

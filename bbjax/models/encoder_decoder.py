@@ -41,9 +41,12 @@ class EncoderDecoder(Recurrent):
             self.reconstructor = self.predicting_stack(*layers)
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
-        x, last = self.to_inputs(clips), lesson.context - 1
+        x, last = self.to_targets(clips), lesson.context - 1
         context, future = x[:, : last + 1], x[:, last + 1 :]
-        carry, own_input = self._encode(context, lesson.remat), lesson.own_input[last:]
+        carry, own_input = (
+            self._encode(jnp.nan_to_num(context), lesson.remat),
+            lesson.own_input[last:],
+        )
         decoder_loss = functools.partial(self._decoder_loss, carry=carry, remat=lesson.remat)
         loss = decoder_loss(self.decoder, future, own_input, lesson.weight[last:])
         if self.reconstruct:
@@ -83,6 +86,6 @@ class EncoderDecoder(Recurrent):
         carry: Carry,
         remat: bool,
     ) -> jax.Array:
-        inputs = jnp.concatenate([carry[1][:, None], targets[:, :-1]], axis=1)
+        inputs = jnp.concatenate([carry[1][:, None], jnp.nan_to_num(targets[:, :-1])], axis=1)
         _, predicted = rollout(decoder, carry, targets.shape[1], inputs, own_input, remat=remat)
         return self.error(predicted, targets, weight)

@@ -5,6 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from bbjax.errors import require
 from bbjax.machine import cores
@@ -72,6 +73,14 @@ class Recurrent(Model):
         return True
 
     @property
+    def takes_missing(self) -> bool:
+        return True
+
+    @property
+    def convolutional(self) -> bool:
+        return bool(self.kernels)
+
+    @property
     def advice(self) -> str:
         """What to try if a run sticks."""
         tips = ["model.open_gates=True"] * (not self.open_gates) + ["model.readout=True"]
@@ -101,12 +110,12 @@ class Recurrent(Model):
 
     def error(self, predicted: jax.Array, truth: jax.Array, weight: jax.Array) -> jax.Array:
         """The loss of a stack's outputs `[N, T, ...]`. By default it is the paper's."""
-        difference = predicted - truth
+        difference = losses.miss(predicted, truth)
         by_frame = (1 - self.absolute) * losses.squared_error(difference)
         if self.absolute:
             by_frame += self.absolute * losses.absolute_error(difference)
         if self.transport:
-            frames = 2 * (self.to_videos(predicted) - self.to_videos(truth))
+            frames = 2 * losses.miss(self.to_videos(predicted), self.to_videos(truth))
             by_frame += self.transport * losses.transport_error(frames)
         return losses.weighted_mean(losses.rooted(by_frame, self.loss_power), weight)
 
@@ -125,6 +134,10 @@ class Recurrent(Model):
         return {f"layer {number}": h for number, (h, _) in enumerate(state, 1)}
 
     def to_inputs(self, videos: jax.Array) -> jax.Array:
+        """A missing pixel is mid grey."""
+        return jnp.nan_to_num(self.to_targets(videos))
+
+    def to_targets(self, videos: jax.Array) -> jax.Array:
         inputs = fold(videos, self.patch) if self.kernels else videos.reshape(*videos.shape[:2], -1)
         return 2 * inputs - 1
 

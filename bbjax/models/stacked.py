@@ -19,7 +19,7 @@ class Stacked(Recurrent):
         _, predicted = rollout(
             self.stack, carry, x.shape[1] - 1, x[:, :-1], lesson.own_input, remat=lesson.remat
         )
-        return self.error(predicted, x[:, 1:], lesson.weight)
+        return self.error(predicted, self.to_targets(clips[:, 1:]), lesson.weight)
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
         x = self.to_inputs(context)

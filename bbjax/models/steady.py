@@ -1,7 +1,6 @@
 """`steady`: a small U-Net over the last few frames. docs/steady.md says why it holds."""
 
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -15,7 +14,7 @@ from bbjax.models.base import Carry, Lesson, Model
 from bbjax.nn.patches import fold, unfold
 from bbjax.nn.rollout import Cell, rollout
 from bbjax.nn.symmetry import colours, folded
-from bbjax.nn.unet import UNet
+from bbjax.nn.unet import Network, UNet
 
 _FRAME = (-3, -2, -1)
 _MOTION_MEMORY = 20  # Frames; long enough to average over single bounces.
@@ -36,7 +35,7 @@ class Window(NamedTuple):
     recent_motion: jax.Array | None = None
 
 
-def _motion(change: jax.Array) -> jax.Array:
+def motion(change: jax.Array) -> jax.Array:
     return jnp.square(change).mean(_FRAME, keepdims=True)
 
 
@@ -87,55 +86,83 @@ class Steady(Model):
     def min_context(self) -> int:
         return self.window
 
+    @property
+    def takes_missing(self) -> bool:
+        return True
+
+    @property
+    def convolutional(self) -> bool:
+        return True
+
     def setup(self) -> None:
         sizes = (self.width, self.fine_blocks, self.coarse_width, self.coarse_blocks, self.head)
-        self.unet = UNet(*sizes, self.symmetric)
+        self.unet = UNet(*sizes, self.symmetric, self.conditions)
+
+    @property
+    def conditions(self) -> int:
+        """How many channels a subclass gives the coarse blocks."""
+        return 0
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
-        x, last = fold(clips, self.patch), lesson.context - 1
+        x, last = self._folded(clips), lesson.context - 1
         seen = self._noisy(x[:, last + 1 - self.window : last + 1], lesson.key)
         inputs = jnp.concatenate([seen[:, -1:], x[:, last + 1 : -1]], axis=1)
         carry = Window(jnp.unstack(seen[:, :-1], axis=1)), seen[:, -1]
         own_input, steps = lesson.own_input[last:], inputs.shape[1]
         _, logits = rollout(self._cell(), carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
-        # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.
-        truth = x[:, last + 1 :].clip(0, 1)
-        excess = optax.sigmoid_binary_cross_entropy(logits, truth) - entr(truth) - entr(1 - truth)
-        by_frame = (900 * (nn.relu(excess.mean(_FRAME)) + _LOSS_FLOOR)) ** self.loss_power
+        by_frame = self._surprise(logits, clips[:, last + 1 :])
         return jnp.average(by_frame.mean(0), weights=lesson.weight[last:])
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        x = fold(context, self.patch)
-        motion = _motion(jnp.diff(x, axis=1)).mean(1)
-        return Window(jnp.unstack(x[:, -self.window : -1], axis=1), motion, motion), x[:, -1]
+        x = self._folded(context)
+        usual = motion(jnp.diff(x, axis=1)).mean(1)
+        return Window(jnp.unstack(x[:, -self.window : -1], axis=1), usual, usual), x[:, -1]
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         carry, logits = rollout(self._cell(), carry, steps, feed_back=nn.sigmoid)
         return carry, unfold(nn.sigmoid(logits), self.patch, self.frame_shape)
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
-        x = fold(context[:, -self.window :], self.patch)
+        x = self._folded(context[:, -self.window :])
         *stages, _ = self._network()([x[:, -1], *jnp.unstack(jnp.diff(x, axis=1), axis=1)])
         return {f"stage {number}": stage for number, stage in enumerate(stages, 1)}
 
-    def _network(self) -> Callable[[list[jax.Array]], list[jax.Array]]:
+    def _folded(self, videos: jax.Array) -> jax.Array:
+        """A missing pixel is black."""
+        return fold(jnp.nan_to_num(videos), self.patch)
+
+    def _network(self) -> Network:
         return self.unet(folded(colours(self.frame_shape[-1]), self.patch), self.window)
 
     def _cell(self) -> Cell:
         network = self._network()
 
         def cell(window: Window, frame: jax.Array) -> tuple[Window, jax.Array]:
-            earlier, usual, recent = window
-            changes = [new - old for old, new in itertools.pairwise((*earlier, frame))]
-            if usual is not None and recent is not None:
-                # Regression loses a little speed at every uncertain event. Showing the network
-                # slightly larger changes while motion is below the context's gives it back.
-                recent += (_motion(changes[-1]) - recent) / _MOTION_MEMORY
-                gain = 1 + self.governor * (usual - recent) / (usual + recent + 1e-12)
-                changes = [gain * change for change in changes]
-            return Window((*earlier[1:], frame), usual, recent), network([frame, *changes])[-1]
+            window, inputs = self._shifted(window, frame)
+            return window, network(inputs)[-1]
 
         return cell
+
+    def _shifted(self, window: Window, frame: jax.Array) -> tuple[Window, list[jax.Array]]:
+        """The window after this frame, and what the network is shown of it."""
+        earlier, usual, recent = window
+        changes = [new - old for old, new in itertools.pairwise((*earlier, frame))]
+        if usual is not None and recent is not None:
+            # Regression loses a little speed at every uncertain event. Showing the network
+            # slightly larger changes while motion is below the context's gives it back.
+            recent += (motion(changes[-1]) - recent) / _MOTION_MEMORY
+            gain = 1 + self.governor * (usual - recent) / (usual + recent + 1e-12)
+            changes = [gain * change for change in changes]
+        return Window((*earlier[1:], frame), usual, recent), [frame, *changes]
+
+    def _surprise(self, logits: jax.Array, videos: jax.Array) -> jax.Array:
+        """Each frame's loss, `[N, T]`."""
+        truth, missing = self._folded(videos).clip(0, 1), fold(jnp.isnan(videos), self.patch)
+        # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.
+        excess = optax.sigmoid_binary_cross_entropy(logits, truth) - entr(truth) - entr(1 - truth)
+        return (
+            900 * (nn.relu(jnp.where(missing, 0, excess).mean(_FRAME)) + _LOSS_FLOOR)
+        ) ** self.loss_power
 
     def _noisy(self, frames: jax.Array, key: jax.Array) -> jax.Array:
         if not self.noise:

@@ -30,6 +30,7 @@ _OF_MODEL = {
 _MARKERS = ("", "o", "s", "^", "x")
 BASELINES = {
     "last_frame": Style("0.45", "--"),
+    "optical_flow": Style("0.2", (0, (4, 1, 1, 1, 1, 1))),
     "mean_frame": Style("0.45", ":"),
     "blank": Style("0.7", "-."),
 }

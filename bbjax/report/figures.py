@@ -44,7 +44,7 @@ def curve(panel: Axes, x: Any, y: Any, error: Any, label: str, style: Style) -> 
         panel.fill_between(x, y - error, y + error, color=colour, alpha=0.2, linewidth=0)
 
 
-def _plain_log_ticks(axis: Axis) -> None:
+def plain_log_ticks(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter("{x:g}")
@@ -97,13 +97,15 @@ def training_curves(
                 curve(panel, steps, values, None, label, style)
         if 0 < 5 * panel.dataLim.ymin < panel.dataLim.ymax:
             panel.set_yscale("log")
-            _plain_log_ticks(panel.yaxis)
+            plain_log_ticks(panel.yaxis)
     return with_legend(figure)
 
 
 def error_by_step(runs: Runs, styles: Mapping[str, Style]) -> Figure:
     shown, references = tables.presentation_of(runs), itertools.cycle(colours.REFERENCES)
-    titles = {shown.mse: f"MSE ({shown.mse_unit})", **shown.curves}
+    titles = ({shown.mse: f"MSE ({shown.mse_unit})"} if shown.shows_mse else {}) | dict(
+        shown.curves
+    )
     titles = {k: v for k, v in titles.items() if any(k in r["rollout"] for r in runs.values())}
     figure, axes = panels(list(titles.values()), "steps ahead")
     rows = sorted(tables.with_yardsticks(runs), key=lambda row: row.kind == "blank")
@@ -140,6 +142,6 @@ def long_run_curves(runs: Runs, styles: Mapping[str, Style]) -> Figure:
                 curve(panel, steps, mean, error, label, style)
         panel.set_xscale("log")
         if longest["steps"][-1] <= 2000:
-            _plain_log_ticks(panel.xaxis)
+            plain_log_ticks(panel.xaxis)
         panel.set_ylim(0, 1.15 * panel.get_ylim()[1])
     return with_legend(figure)

@@ -12,7 +12,7 @@ from bbjax.errors import require
 from bbjax.evaluation.baselines import beats_last_frame, failures
 from bbjax.evaluation.samples import Samples, load_samples
 from bbjax.files import read_json, write_text
-from bbjax.report import colours, exports, figures, layers, pictures, tables
+from bbjax.report import colours, ensembles, exports, fields, figures, layers, pictures, tables
 from bbjax.runs.folder import Run
 from bbjax.tables import Table
 from bbjax.worlds.presentation import Presentation, Results
@@ -24,6 +24,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _BANDS = "Bands show the standard error over videos."
 _OFF_THE_AXIS = "The blank frame does not set the axes, and may lie outside them."
+_MOST_CHANNELS = 8
 _STORAGE_KEYS = ("source", "cache_dir", "train_videos")
 
 
@@ -78,6 +79,7 @@ def write_page(
     parts |= _videos(samples) | _hidden_states(runs, shown)
     parts |= shown.tables([row[:2] for row in tables.with_yardsticks(results)])
     parts |= {
+        "ensemble_scores": ensembles.table(results),
         "long_run_end": tables.long_run_table(results),
         "pixels": tables.pixel_table(results),
         "runs": tables.runs_table(results),
@@ -94,7 +96,7 @@ def write_page(
         credit=shown.credit,
         comparable=_on_one_test(results.values()),
         headline=_saved(folder, "scores", tables.headline_table(results)),
-        viewer=[_reel(label, found) for label, found in samples.items()],
+        viewer=[_reel(label, fields.coloured(found)) for label, found in samples.items()],
         parts=[
             _saved(folder, name, part)
             for name, part in parts.items()
@@ -110,7 +112,7 @@ def summary_html(results: Results, samples: Samples) -> str:
     return _TEMPLATES.get_template("summary.html").render(
         table=tables.headline_table({results["name"]: results}),
         scope=tables.scope(results),
-        animation=exports.data_address("gif", pictures.animation(samples)),
+        animation=exports.data_address("gif", pictures.animation(fields.coloured(samples))),
     )
 
 
@@ -120,6 +122,13 @@ def _curves(results: Mapping[str, Results], logs: Mapping[str, Any]) -> Parts:
     parts: Parts = {
         "error_by_step": Picture("Error by step", figure, f"{_BANDS} {_OFF_THE_AXIS}", True)
     }
+    if "spectra" in next(iter(results.values()))["rollout"]:
+        note = "At the last step. A forecast that is blurred lacks power at short wavelengths."
+        parts["spectra"] = Picture("Radial spectra", fields.spectra(results, styles), note, True)
+    if any("ensemble" in found for found in results.values()):
+        parts["calibration"] = Picture(
+            "Calibration", ensembles.calibration(results, styles), _BANDS, True
+        )
     if any("long_run" in found for found in results.values()):
         figure = figures.long_run_curves(results, styles)
         parts["long_run"] = Picture("A long free run", figure, _BANDS, True)
@@ -131,15 +140,28 @@ def _curves(results: Mapping[str, Results], logs: Mapping[str, Any]) -> Parts:
 
 def _videos(samples: Mapping[str, Samples]) -> Parts:
     parts: Parts = {}
-    first, *others = samples.values()
+    shown = {label: fields.coloured(found) for label, found in samples.items()}
+    first, *others = shown.values()
     if others and all(pictures.show_the_same_video(first, other) for other in others):
         for kind, title in (("one_step", "One step ahead"), ("rollout", "Running free")):
             parts[f"strips_{kind}"] = Picture(
-                title, figures.as_figure(pictures.rivals(samples, kind))
+                title, figures.as_figure(pictures.rivals(shown, kind))
             )
     for number, (label, found) in enumerate(samples.items(), 1):
-        parts[f"animation_{number}"] = Picture(f"Predictions of {label}", pictures.animation(found))
-        parts[f"strips_{number}"] = Picture("", figures.as_figure(pictures.strips(found)))
+        parts[f"animation_{number}"] = Picture(
+            f"Predictions of {label}", pictures.animation(shown[label])
+        )
+        for index, channel in enumerate(
+            found.scale.channels[:_MOST_CHANNELS] if found.scale else ()
+        ):
+            figure = fields.strips(found, index, channel)
+            parts[f"field_{number}_{index + 1}"] = Picture("", figure, "Missing pixels are grey.")
+        if not found.scale:
+            parts[f"strips_{number}"] = Picture("", figures.as_figure(pictures.strips(found)))
+        if found.members.size:
+            note = "The spread is twice the standard deviation of all members."
+            figure = figures.as_figure(ensembles.members(found))
+            parts[f"members_{number}"] = Picture(f"Members of {label}", figure, note)
     return parts
 
 

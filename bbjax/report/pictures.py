@@ -52,7 +52,7 @@ def _grid(rows: Mapping[str, Sequence[Image.Image | None]], heads: list[str]) ->
 def strips(samples: Samples) -> Image.Image:
     """The first video's truth, one-step predictions and free run."""
     videos = {"truth": samples.truth, "one step": samples.one_step, "free run": samples.rollout}
-    return _strips(videos, samples)
+    return labelled_strips(videos, samples)
 
 
 def show_the_same_video(first: Samples, second: Samples) -> bool:
@@ -64,10 +64,10 @@ def rivals(samples: Mapping[str, Samples], kind: str) -> Image.Image:
     """The first video's truth, above each run's `one_step` or `rollout`."""
     first = next(iter(samples.values()))
     videos = {label: getattr(found, kind) for label, found in samples.items()}
-    return _strips({"the truth": first.truth} | videos, first)
+    return labelled_strips({"the truth": first.truth} | videos, first)
 
 
-def _strips(videos: Mapping[str, np.ndarray], samples: Samples) -> Image.Image:
+def labelled_strips(videos: Mapping[str, np.ndarray], samples: Samples) -> Image.Image:
     """The first row, which is the truth, starts with the last frames of the context."""
     horizon, given = samples.one_step.shape[1], samples.context[0, -_STRIP_CONTEXT:]
     steps = np.unique(np.rint(np.linspace(0, horizon - 1, _STRIP_FRAMES)).astype(int))

@@ -11,7 +11,12 @@ from bbjax.worlds.presentation import Presentation, Results
 
 Runs = Mapping[str, Results]
 
-_BASELINES = {"last_frame": "last frame", "mean_frame": "mean frame", "blank": "blank frame"}
+_BASELINES = {
+    "last_frame": "last frame",
+    "optical_flow": "optical flow",
+    "mean_frame": "mean frame",
+    "blank": "blank frame",
+}
 
 
 class Row(NamedTuple):
@@ -65,7 +70,8 @@ def with_yardsticks(runs: Runs) -> list[Row]:
     first = next(iter(runs.values()))
     labels = worlds.presentation(first).references
     rows = [Row(label, results, "run") for label, results in runs.items()]
-    rows += [Row(label, first["baselines"][name], name) for name, label in _BASELINES.items()]
+    simple = first["baselines"]
+    rows += [Row(label, simple[name], name) for name, label in _BASELINES.items() if name in simple]
     return rows + [
         Row(labels.get(name, name), first[name], "floor" if name == "floor" else "reference")
         for name in first.get("references", labels)
@@ -75,7 +81,7 @@ def with_yardsticks(runs: Runs) -> list[Row]:
 
 def headline_table(runs: Runs) -> Table:
     shown, horizon = presentation_of(runs), next(iter(runs.values()))["protocol"]["horizon"]
-    metrics = {shown.mse: ("MSE", -1), **shown.headline}
+    metrics = ({shown.mse: ("MSE", -1)} if shown.shows_mse else {}) | dict(shown.headline)
     columns = {
         (protocol, metric): (f"{steps}-step {title}", direction)
         for protocol, steps in (("one_step", 1), ("rollout", horizon))

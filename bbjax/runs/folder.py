@@ -17,7 +17,14 @@ from bbjax.runs.recipe import Recipe
 
 # These change neither what is learnt nor what "best" means, so a rerun may change them.
 _FREE_KEYS = {
-    *("name", "data.cache_dir", "eval.metrics"),
+    *(
+        "name",
+        "data.cache_dir",
+        "eval.metrics",
+        "eval.thresholds",
+        "eval.neighbourhood",
+        "eval.samples",
+    ),
     *("train.steps", "train.log_every", "train.checkpoint_every", "train.tensorboard"),
     *("train.remat", "train.accumulate", "train.feed"),
     *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),

@@ -6,34 +6,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bbjax.errors import require
-from bbjax.models.base import Carry, Model, Variables
-from bbjax.nn.cpu.compiler import jit_for, pass_clips
+from bbjax.config.keys import MAX_SAMPLES
+from bbjax.data.scaling import Scale
+from bbjax.data.videos import never_seen, without_gaps
+from bbjax.errors import UserError, require
+from bbjax.models.base import Model, Variables
+from bbjax.nn.cpu.compiler import pass_clips
+from bbjax.runs.programs import ONE_FUTURE, draws_at_random, programs
+from bbjax.runs.tiles import stitched, tiles
 
 _CHUNK_FRAMES = 100
 _BATCH_VIDEOS = 16
 _LARGE_BATCH_VIDEOS = 64
 _CHUNK_VALUES = 2**24
+_BATCH_PIXELS = 2**22
 
-
-def _read(model: Model, variables: Variables, context: jax.Array, key: jax.Array) -> Carry:
-    return model.apply(variables, context, key, method="read", rngs=key)
-
-
-def _advance(
-    model: Model, steps: int, variables: Variables, carry: Carry, key: jax.Array, frame: int
-) -> Any:
-    key = jax.random.fold_in(key, frame)  # For layers that always sample, as dropout may.
-    carry, frames = model.apply(variables, carry, steps, method="advance", rngs=key)
-    return carry, jnp.where(jnp.isinf(frames), jnp.nan, frames).clip(0, 1)  # type: ignore[arg-type]
-
-
-@functools.lru_cache(maxsize=32)  # Each checkpoint's Predictor finds its model compiled.
-def _programs(model: Model) -> tuple[jax.stages.Wrapped, jax.stages.Wrapped]:
-    return jit_for(model, _read, static_argnums=0), jit_for(model, _advance, static_argnums=(0, 1))
+Pieces = Iterator[tuple[int, int, np.ndarray]]
 
 
 class Predictor:
@@ -44,77 +34,143 @@ class Predictor:
         variables: Its weights.
         precision: The precision of matrix products: "default", "highest" or "bfloat16".
         origin: The config and the record of its training, if it was loaded.
+        scale: For a model of a field, how the field's units map to [0, 1].
+        any_size: Whether it takes frames of any height and width, as it does after `train.crop`.
     """
 
     def __init__(
-        self, model: Model, variables: Variables, precision: str = "default", origin: Any = None
+        self,
+        model: Model,
+        variables: Variables,
+        precision: str = "default",
+        origin: Any = None,
+        scale: Scale | None = None,
+        any_size: bool = False,
     ) -> None:
-        self.origin = origin
+        self.origin, self.scale, self.any_size = origin, scale, any_size
         self.model, self.variables, self.precision = model, jax.device_put(variables), precision
 
-    def predict(self, context: np.ndarray, horizon: int = 20, seed: int = 0) -> np.ndarray:
+    @functools.cached_property
+    def stochastic(self) -> bool:
+        """Whether it has more than one future to give."""
+        return draws_at_random(self.model, self.variables)
+
+    def predict(
+        self, context: np.ndarray, horizon: int = 20, seed: int = 0, samples: int | None = None
+    ) -> np.ndarray:
         """Predicts the frames that follow.
 
         Args:
-            context: `[N, T, H, W, C]` floats in [0, 1].
+            context: `[N, T, H, W, C]` floats in [0, 1], with NaN for a pixel that is missing.
             horizon: How many frames to predict.
             seed: Fixes the prediction of a model that samples.
+            samples: How many of its possible futures to draw.
 
         Returns:
-            `[N, horizon, H, W, C]` float32 in [0, 1].
+            `[N, horizon, H, W, C]` float32 in [0, 1]; with `samples`, `[samples, N, ...]`.
         """
-        pieces = self.stream(context, horizon, seed)
-        future = np.empty((len(context), horizon, *self.model.frame_shape), np.float32)
+        pieces = self.stream(context, horizon, seed, samples=samples)
+        count, _, *frame_shape = np.shape(context)
+        future = np.empty(((samples or 1) * count, horizon, *frame_shape), np.float32)
         for video, frame, frames in pieces:
             future[video : video + len(frames), frame : frame + frames.shape[1]] = frames
-        return future
+        return future.reshape(samples, count, *future.shape[1:]) if samples else future
+
+    def forecast(
+        self, field: np.ndarray, horizon: int = 20, seed: int = 0, samples: int | None = None
+    ) -> np.ndarray:
+        """`predict` in the units of the field that the model was trained on.
+
+        A pixel that is NaN all through the context is NaN in the forecast too.
+        """
+        if self.scale is None:
+            raise UserError("this model has no data.scale, and so no units: use predict, in [0, 1]")
+        field = np.ma.filled(np.ma.asarray(field, float), np.nan)  # netCDF4 gives masked arrays.
+        self.require_fitting(field.shape)
+        require(not np.isinf(field).any(), "the field holds values that are infinite")
+        self.scale.warn_if_clipped(field)
+        future = self.predict(self.scale.to_unit(field), horizon, seed, samples)
+        return np.where(never_seen(field), np.nan, self.scale.from_unit(future))
 
     def stream(
-        self, context: np.ndarray, horizon: int, seed: int = 0, offset: int = 0
-    ) -> Iterator[tuple[int, int, np.ndarray]]:
+        self,
+        context: np.ndarray,
+        horizon: int,
+        seed: int = 0,
+        offset: int = 0,
+        samples: int | None = None,
+    ) -> Pieces:
         """`predict` in bounded memory: yields `(first video, first frame, frames)` in order.
 
         If the context is part of a larger one, `offset` is the number of its first video there.
+        With `samples`, member m of video n counts as video `m * N + n`.
         """
         context = np.asarray(context)
         self.require_fitting(context.shape)
+        self.require_samples(samples)
         require(horizon >= 1, f"the horizon must be at least 1, not {horizon}")
         require(0 <= seed < 2**31, f"the seed must be from 0 up to 2^31, not {seed}")
+        low, high = (end.reduce(context, (1, 2, 3, 4)) for end in (np.fmin, np.fmax))
+        require(not np.isnan(low).any(), "the context must be in [0, 1], but a video is all NaN")
         require(
-            context.min() >= -1e-3 and context.max() <= 1 + 1e-3,
-            f"the context must be in [0, 1], but runs from {context.min()} to {context.max()}",
+            low.min() >= -1e-3 and high.max() <= 1 + 1e-3,
+            f"the context must be in [0, 1], but runs from {low.min()} to {high.max()}"
+            + "; forecast takes the field's own units" * bool(self.scale),
         )
-        return self._pieces(context.astype(np.float32, copy=False), horizon, seed, offset)
+        context = context.astype(np.float32, copy=False)
+        context = context if self.model.takes_missing else without_gaps(context)
+        return self._pieces(context, horizon, seed, offset, samples)
 
     def require_fitting(self, shape: tuple[int, ...]) -> None:
         """Refuses a context shape that the model cannot read."""
         require(len(shape) == 5 and shape[0], f"the context must be [N, T, H, W, C], not {shape}")
-        sizes = [" x ".join(map(str, size)) for size in (self.model.frame_shape, shape[2:])]
+        own = self.model.frame_shape
+        own = (*shape[2:4], own[2]) if self.any_size and min(shape[2:4]) else own
+        sizes = [" x ".join(map(str, size)) for size in (own, shape[2:])]
         require(sizes[0] == sizes[1], f"the model takes frames of {sizes[0]}, not {sizes[1]}")
         least = self.model.min_context
         require(shape[1] >= least, f"the model needs {least} or more frames, not {shape[1]}")
 
-    def _batch_videos(self) -> int:
-        if not self.model.averages_clips:
-            return _BATCH_VIDEOS  # What a model samples for a seed depends on this.
-        return pass_clips(self.model) or _LARGE_BATCH_VIDEOS
+    def require_samples(self, samples: int | None) -> None:
+        if samples is not None:
+            require(1 <= samples <= MAX_SAMPLES, f"samples must be from 1 to {MAX_SAMPLES:,}")
+            require(samples == 1 or self.stochastic, ONE_FUTURE)
+
+    def _batch_videos(self, pixels: int) -> int:
+        most = _BATCH_VIDEOS  # What a model samples for a seed depends on this.
+        if self.model.averages_clips:
+            most = pass_clips(self.model) or _LARGE_BATCH_VIDEOS
+        return min(most, max(1, _BATCH_PIXELS // pixels))
 
     def _pieces(
-        self, context: np.ndarray, horizon: int, seed: int, offset: int
-    ) -> Iterator[tuple[int, int, np.ndarray]]:
-        batch = min(len(context), self._batch_videos())
-        room = max(1, _CHUNK_VALUES // (batch * math.prod(self.model.frame_shape)))
-        chunk = min(horizon, _CHUNK_FRAMES, room)
-        precision = functools.partial(jax.default_matmul_precision, self.precision)
-        read, advance = _programs(self.model)
-        for first in range(0, len(context), batch):
+        self, context: np.ndarray, horizon: int, seed: int, offset: int, samples: int | None
+    ) -> Pieces:
+        total, frame_shape = (samples or 1) * len(context), context.shape[2:]
+        batch = min(total, self._batch_videos(math.prod(frame_shape[:2])))
+        room = max(1, _CHUNK_VALUES // (batch * math.prod(frame_shape)))
+        starts = range(0, horizon, min(horizon, _CHUNK_FRAMES, room))
+        run = functools.partial(self._run, "read_member" if samples else "read", starts)
+        parts = tiles(*frame_shape[:2]) if self.any_size else []
+        for first in range(0, total, batch):
             # The last batch and the last chunk run at full size too, so each compiles once.
-            videos = context.take(range(first, first + batch), axis=0, mode="clip")
+            videos = context[np.arange(first, first + batch).clip(max=total - 1) % len(context)]
             key = jax.random.key(seed)
             key = jax.random.fold_in(key, offset + first) if offset + first else key
-            with precision():
-                carry = read(self.model, self.variables, videos, key)
-            for frame in range(0, horizon, chunk):
-                with precision():
-                    carry, frames = advance(self.model, chunk, self.variables, carry, key, frame)
-                yield first, frame, np.asarray(frames)[: len(context) - first, : horizon - frame]
+            chunks = run(videos, key)
+            if len(parts) > 1:
+                runs = [run(videos[:, :, *tile.read], key) for tile in parts]
+                chunks = (stitched(parts, found, frame_shape) for found in zip(*runs, strict=True))
+            for frame, frames in zip(starts, chunks, strict=True):
+                yield first, frame, frames[: total - first, : horizon - frame]
+
+    def _run(
+        self, method: str, starts: range, videos: np.ndarray, key: jax.Array
+    ) -> Iterator[np.ndarray]:
+        model = self.model.clone(frame_shape=videos.shape[2:]) if self.any_size else self.model
+        read, advance = programs(model)
+        with jax.default_matmul_precision(self.precision):
+            carry = read(model, method, self.variables, videos, key)
+        for frame in starts:
+            with jax.default_matmul_precision(self.precision):
+                carry, frames = advance(model, starts.step, self.variables, carry, key, frame)
+            yield np.asarray(frames)

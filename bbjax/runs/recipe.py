@@ -6,6 +6,7 @@ from typing import Any
 
 from bbjax.config.keys import Settings
 from bbjax.data.manifest import Manifest
+from bbjax.data.scaling import Scale
 from bbjax.errors import UserError, require
 from bbjax.files import to_short_json
 
@@ -24,16 +25,18 @@ _ABSENT = {"stacked": _AUTHORS_WAY, "encoder_decoder": _AUTHORS_WAY, "pgn": {"lo
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The content of `config.json`. It has a manifest if the run trained on a user's videos."""
+    """The content of `config.json`. A user's videos leave a manifest in it, and a field a scale."""
 
     settings: Settings
     frame_shape: tuple[int, ...]
     manifest: Manifest | None = None
+    scale: Scale | None = None
 
     def to_json(self) -> str:
         header = {"format_version": FORMAT_VERSION, "frame_shape": self.frame_shape}
         videos = {"videos": dataclasses.asdict(self.manifest)} if self.manifest else {}
-        return to_short_json(header | self.settings.to_dict() | videos) + "\n"
+        scale = {"scale": self.scale.to_list()} if self.scale else {}
+        return to_short_json(header | self.settings.to_dict() | scale | videos) + "\n"
 
     @classmethod
     def from_dict(cls, values: Any, source: Path) -> "Recipe":
@@ -45,7 +48,8 @@ class Recipe:
             )
             values["model"] = _ABSENT.get(values["model"]["name"], {}) | values["model"]
             manifest = Manifest.from_dict(values.pop("videos")) if "videos" in values else None
-            return cls(Settings.from_dict(values), tuple(frame_shape), manifest)
+            scale = Scale.from_list(values.pop("scale")) if "scale" in values else None
+            return cls(Settings.from_dict(values), tuple(frame_shape), manifest, scale)
         except (KeyError, TypeError) as error:
             raise UserError(f"{source} is not a bbjax config ({error!r})") from error
 

@@ -40,7 +40,10 @@ class Trained:
     def predictor(self) -> Predictor:
         settings = self.recipe.settings
         model = build_model(settings.model, self.recipe.frame_shape)
-        return Predictor(model, self.variables, settings.precision, self)
+        any_size = model.convolutional and settings.train.crop > 0
+        return Predictor(
+            model, self.variables, settings.precision, self, self.recipe.scale, any_size
+        )
 
     def under(self, settings: Settings) -> "Trained":
         """The same weights with other `model.*` values, such as a governor, and precision."""

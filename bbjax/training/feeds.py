@@ -52,11 +52,14 @@ def make_feed(videos: Videos, settings: Settings, mesh: Mesh) -> Feed:
         return requests
 
     if train.feed == "host" or (train.feed == "auto" and not _fits(batches, mesh)):
-        size = 4 * train.batch_size * train.clip_frames * math.prod(videos.frame_shape)
+        size = 4 * train.batch_size * train.clip_frames * math.prod(batches.frame_shape)
         capacity = min(most, max(1, _MOST_SENT_BYTES // size))
         return Feed(None, lambda _, clips: clips, sent(batches, capacity), capacity)
 
-    require(not batches.noise, "data.noise is drawn on the host: set train.feed=auto")
+    require(
+        _is_plain(batches),
+        "data.noise, data.scale and train.crop act on the host: set train.feed=auto",
+    )
     frames = np.concatenate([video.raw()[..., : videos.frame_shape[-1]] for video in videos.items])
     starts = np.int32(np.cumsum(videos.lengths) - videos.lengths)
 
@@ -78,7 +81,12 @@ def _fits(batches: Batches, mesh: Mesh) -> bool:
     videos = batches.videos
     in_bytes = all(video.array.dtype == np.uint8 for video in videos.items)
     size = videos.lengths.sum() * math.prod(videos.frame_shape)
-    return bool(in_bytes and size <= room and not batches.noise)
+    return bool(in_bytes and size <= room and _is_plain(batches))
+
+
+def _is_plain(batches: Batches) -> bool:
+    whole = batches.frame_shape == batches.videos.frame_shape
+    return whole and not batches.noise and not batches.videos.scale
 
 
 def _mirrored(clip: jax.Array, reflections: jax.Array) -> jax.Array:

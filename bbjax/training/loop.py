@@ -21,6 +21,7 @@ from bbjax.models import build_model, count_parameters
 from bbjax.models.base import Model, Variables
 from bbjax.runs import Recipe, Run, checkpoints
 from bbjax.runs.predictor import Predictor
+from bbjax.runs.programs import ONE_FUTURE, draws_at_random
 from bbjax.runs.trained import borrow_weights
 from bbjax.training import devices
 from bbjax.training.feeds import make_feed
@@ -40,7 +41,8 @@ def checked_model(settings: Settings, source: Source) -> Model:
     """Builds the model and tries its shapes, so that bad settings fail before any long work."""
     model = _model_of(settings, source)
     shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
-    require_fitting(shapes, settings.train, model.frame_shape)
+    require_fitting(shapes, settings.train, settings.train.cropped(model.frame_shape))
+    require(not settings.eval.samples or draws_at_random(model, shapes), ONE_FUTURE)
     for *_, stage in stages_of(settings):
         if stage is not settings:
             staged = _model_of(stage, source.variant(stage.data))
@@ -59,6 +61,14 @@ def _model_of(settings: Settings, source: Source) -> Model:
         model.follows_regimes or settings.train.regime == "forced",
         f"{settings.model['name']} learns from true frames only: train.regime must be forced",
     )
+    require(
+        model.takes_missing or not source.has_gaps,
+        f"{settings.model['name']} cannot leave out missing pixels: use flow, or fill them",
+    )
+    require(
+        model.convolutional or settings.train.cropped(source.frame_shape) == source.frame_shape,
+        f"train.crop needs a convolutional model, which this {settings.model['name']} is not",
+    )
     devices.training_mesh(settings.train)
     return model
 
@@ -71,7 +81,9 @@ def train(
     state = _starting_state(model, settings, run)
     start, steps = int(state.step), settings.train.steps
     if start <= steps and devices.is_first_process():
-        write_text(run.config, Recipe(settings, model.frame_shape, source.manifest).to_json())
+        write_text(
+            run.config, Recipe(settings, model.frame_shape, source.manifest, source.scale).to_json()
+        )
     if start >= steps:
         log.info("%s already has %d steps; raise train.steps to go on.", run.folder, start)
         return
@@ -84,13 +96,14 @@ def train(
     held = source.split("validation", settings.train.validation_videos)
     validated = functools.partial(_validated, model, settings, source, held)
     with Progress(run, settings, start, mesh.size, callback) as progress:
-        if not source.measures(held).in_paper_unit:
+        if source.scale or not source.measures(held).in_paper_unit:
             progress.mse = 1 / PAPER_UNIT, "MSE per pixel"
         for _, end, stage in stages_of(settings):
             if end > start:
                 videos = source.variant(stage.data)
                 feed = make_feed(videos.split("train"), stage, mesh)
-                stepper = Stepper(_model_of(stage, videos), stage, mesh, feed, state)
+                learner = build_model(stage.model, stage.train.cropped(videos.frame_shape))
+                stepper = Stepper(learner, stage, mesh, feed, state)
                 del state  # On several devices it would be one more copy of the weights.
                 progress.frames_per_step = stage.train.batch_size * stage.train.clip_frames
                 _run_steps(stepper, end, settings.train, run, progress, validated)
@@ -165,7 +178,9 @@ def _next_pause(step: int, start: int, train: TrainSettings) -> int:
 def _validated(
     model: Model, settings: Settings, source: Source, held: Videos, variables: Variables
 ) -> dict[str, Any]:
-    predictor = Predictor(model, devices.local_copy(variables), settings.precision)
+    predictor = Predictor(
+        model, devices.local_copy(variables), settings.precision, any_size=model.convolutional
+    )
     scores = validate(predictor, source, held, settings.eval, settings.seed)
     if not np.isfinite([scores["one_step_mse"], scores["rollout_mse"]]).all():
         log.warning(

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 Callback = Callable[[dict[str, Any]], object]
 
 _LONG_RUN_HOURS = 6
+_WORTH_SAYING_SECONDS = 120
+_QUIET_SECONDS = 30  # The longest that a log without a progress bar stays silent.
 
 
 class Progress(contextlib.ExitStack):
@@ -44,7 +47,7 @@ class Progress(contextlib.ExitStack):
             run.rewind_log(start)
         earlier = run.rows()
         self._began = time.monotonic() - (earlier[-1]["wall_seconds"] if earlier else 0)
-        self._mark = (start, time.monotonic())
+        self._step, self._spoke, self._mark = start, math.inf, (start, time.monotonic())
         if logging.getLogger("bbjax").handlers:
             from tqdm.contrib.logging import logging_redirect_tqdm  # In a notebook it would warn.
 
@@ -54,22 +57,26 @@ class Progress(contextlib.ExitStack):
 
     def tick(self, steps: int = 1) -> None:
         self._bar.update(steps)
+        self._step += steps
+        if self._bar.disable and time.monotonic() - self._spoke > _QUIET_SECONDS:
+            self._say(self._step, "training", self.seconds_per_step(self._step))
 
     def restart_clock(self, step: int) -> None:
         """Leaves what has just happened, such as compiling or saving, out of the speed."""
         self._mark = (step, time.monotonic())
+        self._spoke = min(self._spoke, self._mark[1])
 
     def seconds_per_step(self, step: int) -> float:
         return (time.monotonic() - self._mark[1]) / max(1, step - self._mark[0])
 
     def announce_duration(self, step: int) -> None:
         seconds = self._seconds_left(step, self.seconds_per_step(step))
-        if seconds > 3600 * _LONG_RUN_HOURS:
-            name = self._settings.name.partition(":")[0]
-            log.warning(
-                "This run will take about %s on this device. For a result in 10 minutes, use "
-                "--config=%s:quick. Ctrl-C saves, and the same command resumes.",
-                *(duration(seconds), name),
+        if seconds > _WORTH_SAYING_SECONDS:
+            log.log(
+                logging.WARNING if seconds > 3600 * _LONG_RUN_HOURS else logging.INFO,
+                "This run will take about %s on this device. To shorten it: %s. Ctrl-C saves, and "
+                "the same command resumes.",
+                *(duration(seconds), "; ".join(_shortcuts(self._settings))),
             )
 
     def log(self, step: int, seconds_per_step: float, values: dict[str, Any]) -> None:
@@ -91,16 +98,28 @@ class Progress(contextlib.ExitStack):
             summary += f"; validation {name} {scale * values['one_step_mse']:.3g} at one step"
             summary += f", {scale * values['rollout_mse']:.3g} rolled out"
         if self._bar.disable or "one_step_mse" in values:
-            left = duration(self._seconds_left(step, seconds_per_step))
-            log.info("Step %d/%d: %s; %s left.", step, self._train.steps, summary, left)
+            self._say(step, summary, seconds_per_step)
 
     def call_back(self) -> None:
         """With the latest row. Its checkpoint is saved by now, so the callback may raise."""
         if self._writes and self._callback:
             self._callback(self._row)
 
+    def _say(self, step: int, summary: str, seconds_per_step: float) -> None:
+        left, self._spoke = duration(self._seconds_left(step, seconds_per_step)), time.monotonic()
+        log.info("Step %d/%d: %s; %s left.", step, self._train.steps, summary, left)
+
     def _seconds_left(self, step: int, seconds_per_step: float) -> float:
         return seconds_per_step * frames_left(self._settings, step) / self.frames_per_step
+
+
+def _shortcuts(settings: Settings) -> list[str]:
+    name, _, variant = settings.name.partition(":")
+    tips = [f"use --config={name}:quick"] * (variant != "quick") + ["lower train.steps"]
+    if settings.data.path:
+        tips.append(f"{'lower' if settings.train.crop else 'set'} train.crop")
+        tips += ["set data.resize"] * (not settings.train.crop)
+    return tips
 
 
 def duration(seconds: float) -> str:

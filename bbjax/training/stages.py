@@ -8,9 +8,12 @@ from bbjax.errors import require
 # The others would change the optimiser's state, or what holds for the run as a whole.
 _TRAIN_KEYS = (
     *("batch_size", "context", "horizon", "regime", "level_steps", "placement", "augment"),
-    *("learning_rate", "decay_fraction", "symmetric"),
+    *("learning_rate", "decay_fraction", "symmetric", "crop"),
 )
-_FIXED_KEYS = ("data.source", "data.path", "data.layout", "data.key", "data.range", "model.name")
+_FIXED_KEYS = (
+    *("model.name", "data.source", "data.path", "data.layout", "data.key", "data.range"),
+    *("data.scale", "data.resize", "data.every", "data.grey"),
+)
 
 
 class Stage(NamedTuple):

@@ -10,26 +10,38 @@ import numpy as np
 
 from bbjax import plugins
 from bbjax.config.keys import SPLITS, DataSettings, Settings
+from bbjax.data.io.preparing import Preparation
 from bbjax.data.io.reader import Arrays, Origin, open_videos
 from bbjax.data.io.stored import Request
 from bbjax.data.manifest import Manifest
 from bbjax.data.measures import Measures
 from bbjax.data.recordings import IN_MEMORY, Recordings
+from bbjax.data.scaling import Scale
 from bbjax.data.source import Source
 from bbjax.data.splitting import Spans, assign
 from bbjax.data.videos import Videos
 from bbjax.errors import UserError, require
 from bbjax.worlds.balls import measures as ball_measures
 from bbjax.worlds.balls import presentation as ball_presentation
+from bbjax.worlds.balls.presentation import suite_table
 from bbjax.worlds.balls.simulation import Balls, simulate
+from bbjax.worlds.balls.suite import TESTS, WORLDS, Blend
 from bbjax.worlds.base import World
+from bbjax.worlds.field_presentation import of_fields
 from bbjax.worlds.presentation import Presentation, Results
+from bbjax.worlds.rain.simulation import Rain
 from bbjax.worlds.simulated import Simulated
 
-__all__ = ["Simulated", "simulate"]
+__all__ = ["TESTS", "Simulated", "simulate", "suite_table"]
 
 _FLAG = "--config.data."
-BUILT_IN: dict[str, type[World]] = {"tfds": Balls, "simulate": Balls}
+BUILT_IN: dict[str, type[World]] = {
+    "tfds": Balls,
+    "simulate": Balls,
+    **WORLDS,
+    "blend": Blend,
+    "rain": Rain,
+}
 
 
 def world_class(source: str) -> type[World]:
@@ -57,17 +69,35 @@ def build_world(data: DataSettings) -> World:
 
 
 def read_data(
-    data: DataSettings, arrays: Arrays | None = None, trained_on: Manifest | None = None
+    data: DataSettings,
+    arrays: Arrays | None = None,
+    trained_on: Manifest | None = None,
+    scale: Scale | None = None,
 ) -> Videos:
-    """The arrays, or else the files of the `data.*` paths, read as those keys say."""
+    """The arrays, or else the files of the `data.*` paths, read as those keys say.
+
+    A field keeps the `scale` of a model if one is given, and else gets its own once it is split.
+    """
     require(
         arrays is not None or not data.path.startswith(IN_MEMORY),
         "this run was given arrays in Python: give them again, as `data`",
     )
     origins: dict[str, Origin] = {"": data.path if arrays is None else arrays}
     origins |= {s: path for s in SPLITS[1:] if (path := getattr(data, f"{s}_path"))}
-    opened = open_videos(origins, data.layout, Request(data.key, _FLAG))
+    prepare = Preparation(data.resize, data.every, data.grey)
+    variables = scale.variables if scale else ()
+    opened = open_videos(
+        origins, data.layout, Request(data.key, _FLAG, preparation=prepare, variables=variables)
+    )
+    if scale or _scale_to_fit(data, opened.is_field):
+        return opened.as_field(scale, trained_on)
     return opened.scaled(opened.range_for(data.range, _FLAG, trained_on), _FLAG)
+
+
+def _scale_to_fit(data: DataSettings, is_field: bool) -> str:
+    if data.scale == "none" or data.range:
+        return ""
+    return data.scale or "auto" * is_field
 
 
 def open_source(
@@ -81,7 +111,8 @@ def open_source(
     if spans is None:
         settings.require_frames(int(videos.lengths.max()))
         spans = assign(videos.items, settings.clip_frames, (data.validation_share, data.test_share))
-    return Recordings(data, videos, spans, settings.eval.clip_frames, recognise)
+    fit = "" if videos.scale else _scale_to_fit(data, videos.is_field)
+    return Recordings(data, videos, spans, settings.eval.clip_frames, recognise, fit)
 
 
 def recognise(truth: np.ndarray, balls: bool | None = None) -> Measures:
@@ -91,4 +122,4 @@ def recognise(truth: np.ndarray, balls: bool | None = None) -> Measures:
 
 def presentation(results: Results) -> Presentation:
     """How to show the scores of the videos on which `results` were measured."""
-    return ball_presentation.of(results) or Presentation()
+    return of_fields(results) or ball_presentation.of(results) or Presentation()

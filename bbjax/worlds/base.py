@@ -8,6 +8,7 @@ import numpy as np
 
 from bbjax.config.keys import SPLITS
 from bbjax.data.measures import Forecast, Measures, Metric, Scores
+from bbjax.data.scaling import Scale
 from bbjax.data.videos import to_bytes
 from bbjax.errors import require
 
@@ -22,9 +23,16 @@ class World:
 
     Attributes:
         dataset_name: Its folder in TFDS, for a bundled world.
+        scale: For a world whose `examples` are fields in their own units.
     """
 
     dataset_name: ClassVar[str] = ""
+    scale: ClassVar[Scale | None] = None
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether `examples` may hold NaN, for pixels that are missing."""
+        return False
 
     def video(self, rng: np.random.Generator, frames: int, size: int) -> np.ndarray:
         """One video `[frames, H, W, C]` in [0, 1]. `size` is `data.size`."""

@@ -17,6 +17,7 @@ class Presentation:
     Attributes:
         mse: The metric that is shown as MSE.
         mse_unit: Its unit, in a few words.
+        shows_mse: Whether it leads the headline and the curves.
         note: What the headline table says of its units.
         headline: The metrics that stand beside MSE, each with its heading and 1 if more is better,
             -1 if less is, or 0.
@@ -32,6 +33,7 @@ class Presentation:
 
     mse: str = "mse_per_pixel"
     mse_unit: str = "per pixel"
+    shows_mse: bool = True
     note: str = "MSE is the mean squared error of a pixel in [0, 1]."
     headline: Mapping[str, tuple[str, int]] = dataclasses.field(
         default_factory=lambda: {"ssim": ("SSIM", 1)}

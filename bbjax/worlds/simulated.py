@@ -25,6 +25,7 @@ class Simulated(Source):
         super().__init__(data)
         self.world, self.name = world, world.dataset_name.replace("_", " ") or data.source
         self.frame_shape = next(self._examples("train", 1))["frames"].shape[1:]
+        self.scale, self.has_gaps = world.scale, world.has_gaps
 
     @property
     def is_stored(self) -> bool:
@@ -35,10 +36,10 @@ class Simulated(Source):
     def split(self, name: str, limit: int = 0) -> Videos:
         count = min(limit or self.count(name), self.count(name))
         if not self.is_stored:
-            return _gathered(self._examples(name, count), name, count)
+            return self._gathered(self._examples(name, count), name, count)
         from bbjax.data.tfds_builder import read_split  # TFDS takes seconds to import.
 
-        return _gathered(read_split(self.dataset(), name, count), name, count)
+        return self._gathered(read_split(self.dataset(), name, count), name, count)
 
     def count(self, split: str) -> int:
         return self._data.videos_in(split)
@@ -70,7 +71,7 @@ class Simulated(Source):
         return self.world.references(context)
 
     def extended(self, split: str, count: int, frames: int) -> Videos:
-        return _gathered(self._examples(split, count, frames), split, count)
+        return self._gathered(self._examples(split, count, frames), split, count)
 
     def continued(
         self, videos: Videos, ends: Sequence[int], length: int
@@ -89,13 +90,12 @@ class Simulated(Source):
         rngs = generators(data.seed, split, count)
         return self.world.examples(rngs, max(data.frames, least_frames), data.size)
 
-
-def _gathered(examples: Iterator[Scores], split: str, count: int) -> Videos:
-    first = next(examples)
-    arrays = {name: np.empty((count, *a.shape), a.dtype) for name, a in first.items()}
-    shown = {"desc": f"{split} videos", "total": count, "leave": False, "delay": 1}
-    for index, example in enumerate(bar(itertools.chain([first], examples), False, **shown)):
-        for name, array in arrays.items():
-            array[index] = example[name]
-    frames = arrays.pop("frames")
-    return Videos(videos_in(frames, "NTHWC"), frames.shape[2:], states=arrays)
+    def _gathered(self, examples: Iterator[Scores], split: str, count: int) -> Videos:
+        first = next(examples)
+        arrays = {name: np.empty((count, *a.shape), a.dtype) for name, a in first.items()}
+        shown = {"desc": f"{split} videos", "total": count, "leave": False, "delay": 1}
+        for index, example in enumerate(bar(itertools.chain([first], examples), False, **shown)):
+            for name, array in arrays.items():
+                array[index] = example[name]
+        frames = arrays.pop("frames")
+        return Videos(videos_in(frames, "NTHWC"), frames.shape[2:], states=arrays, scale=self.scale)

@@ -1,16 +1,18 @@
 """Finds the videos in a file or a folder, and opens each with its format's one library."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from bbjax.data.io import images, movies
+from bbjax.data.io import images, movies, netcdf
 from bbjax.data.io.hdf5 import open_hdf5
 from bbjax.data.io.matlab import open_mat
 from bbjax.data.io.numbering import in_order
 from bbjax.data.io.numpy_files import open_npy, open_npz
 from bbjax.data.io.stored import Request, Stored
+from bbjax.data.splitting import split_in
 from bbjax.errors import UserError, require
 
 log = logging.getLogger(__name__)
@@ -43,10 +45,14 @@ _NOT_VIDEOS = (
 
 def find(path: Path, request: Request) -> Iterator[tuple[Path, Stored]]:
     """Each array, with its file or, if it is a folder of frames, its folder."""
+    if netcdf.is_field(path):
+        yield from ((path, stored) for stored in netcdf.open_fields([path], request, _decoded))
+        return
     if not path.is_dir():
         opener = _OPENERS.get(path.suffix.lower())
         if opener is None:
-            raise UserError(f"cannot read {path}: use {', '.join(_OPENERS)} or a folder of frames")
+            suffixes = ", ".join([*_OPENERS, *netcdf.SUFFIXES])
+            raise UserError(f"cannot read {path}: use {suffixes} or a folder of frames")
         require(path.stat().st_size, f"{path} is empty")
         yield from ((path, stored) for stored in _decoded(path, opener, request))
         return
@@ -55,19 +61,27 @@ def find(path: Path, request: Request) -> Iterator[tuple[Path, Stored]]:
     visible = [entry for entry in path.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
     entries = natsort.natsorted(sorted(visible), key=lambda entry: entry.stem.casefold())
     frames = dict.fromkeys(filter(_is_frame, entries))
+    fields = dict.fromkeys(filter(netcdf.is_field, entries))
     known = [e for e in entries if e not in frames and (e.is_dir() or e.suffix.lower() in _OPENERS)]
-    videos = [found for entry in known for found in find(entry, request)]
+    videos = [found for entry in known if entry not in fields for found in find(entry, request)]
+    # Files that are named for a split stay apart, whatever their times.
+    for split, group in itertools.groupby(fields, lambda entry: split_in(entry.name)):
+        files = list(group)
+        found = netcdf.open_fields(files, request, _decoded)
+        videos += [(files[0] if split else path, stored) for stored in found]
     require(
         not videos or len(frames) < 2, f"{path} holds both frames and videos: move one kind away"
     )
-    used = {*known, *(() if videos else frames)}
+    used = {*known, *fields, *(() if videos else frames)}
     if skipped := [
         e.name for e in entries if e not in used and e.suffix.lower() not in _NOT_VIDEOS
     ]:
         log.warning("Leaving out %d files in %s, such as %s.", len(skipped), path, skipped[0])
     if frames and not videos:
-        files = in_order(list(frames))[-request.last :]
-        yield path, images.stacked(files, [_decoded(f, images.open_frame, request) for f in files])
+        files = in_order(list(frames))
+        files = [files[n] for n in request.preparation.chosen(len(files), request.last)]
+        pictures = (_decoded(file, images.open_frame, request) for file in files)
+        yield path, images.stacked(files, pictures, max(map(images.channels_in, files)), request)
     yield from videos
 
 

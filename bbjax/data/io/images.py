@@ -1,7 +1,8 @@
 """What Pillow reads: folders of frames, GIFs, APNGs, animated WebPs and TIFF stacks."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,25 +31,44 @@ def open_frame(path: Path, request: Request) -> np.ndarray:
     with Image.open(path) as image:
         turned = image.getexif().get(0x0112, 1) > 4
         request.require_size(path, *image.size[:: 1 if turned else -1])
-        request.reserve(path, 3 * image.width * image.height)
+        request.reserve(path, 3 * math.prod(request.preparation.resize or image.size))
         return _pixels(ImageOps.exif_transpose(image), image.format)
 
 
-def stacked(paths: Sequence[Path], frames: Sequence[np.ndarray]) -> Stored:
-    """One video from the frames of these files."""
-    for path, frame in zip(paths, frames, strict=True):
+def stacked(
+    paths: Sequence[Path], frames: Iterable[np.ndarray], channels: int, request: Request
+) -> Stored:
+    """One video from the frames of these files, of which some may be grey and others not."""
+
+    def checked() -> Iterator[np.ndarray]:
+        kinds, lit, hidden = list[str](), False, False
+        for path, frame in zip(paths, frames, strict=True):
+            kinds = [*kinds[:1], f"{frame.dtype} {frame.shape[:2]}"]
+            require(
+                kinds[0] == kinds[-1], f"{path} is {kinds[-1]} but {paths[0].name} is {kinds[0]}"
+            )
+            shown = np.broadcast_to(on_black(frame), (*frame.shape[:2], channels))
+            lit, hidden = (
+                lit or bool(shown.any()),
+                hidden or (frame.shape[-1] == 4 and np.ptp(frame[..., 3])),
+            )
+            yield request.preparation.apply(shown)
         require(
-            (frame.shape[:2], frame.dtype) == (frames[0].shape[:2], frames[0].dtype),
-            f"{path} is {frame.dtype} {frame.shape[:2]} but {paths[0].name} is "
-            f"{frames[0].dtype} {frames[0].shape[:2]}",
+            lit or not hidden,
+            f"{paths[0]} shows black on a transparent ground, which is read as black: "
+            "give it a ground",
         )
-    video = np.stack(np.broadcast_arrays(*map(on_black, frames)))
-    hidden = any(frame.shape[-1] == 4 and np.ptp(frame[..., 3]) for frame in frames)
-    require(
-        video.any() or not hidden,
-        f"{paths[0]} shows black on a transparent ground, which is read as black: give it a ground",
-    )
-    return Stored(video, "THWC")
+
+    return Stored(request.spool.keep(checked()), "THWC", prepared=True)
+
+
+def channels_in(path: Path) -> int:
+    """Those that `open_frame` leaves, once transparency is gone."""
+    from PIL import Image
+
+    with Image.open(path) as image:
+        grey = image.mode in ("L", "I", "F") and not image.has_transparency_data
+        return 1 if grey or image.mode.startswith("I;16") else 3
 
 
 def on_black(frame: np.ndarray) -> np.ndarray:
@@ -70,13 +90,16 @@ def open_animation(path: Path, request: Request) -> list[Stored]:
             frames.append(_pixels(frame, image.format))
             delays.append(frame.info.get("duration", 0))
         cover = int(image.info.get("default_image", False))  # An APNG's is not in its animation.
-    video = stacked([path] * len(frames[cover:]), frames[cover:]).array
-    repeats = _repeats(path, np.array(delays[cover:], float), video)
-    request.reserve(path, int(repeats.sum() - len(video)) * video[0].nbytes)
-    return [Stored(np.repeat(video, repeats, axis=0), "THWC")]
+    frames = frames[cover:]
+    repeats = _repeats(path, np.array(delays[cover:], float), frames)
+    request.reserve(path, int(repeats.sum() - len(frames)) * frames[0].nbytes)
+    order = np.repeat(np.arange(len(frames)), repeats)
+    kept = [frames[order[n]] for n in request.preparation.chosen(len(order), request.last)]
+    channels = min(3, max(frame.shape[-1] for frame in frames))
+    return [stacked([path] * len(kept), kept, channels, request)]
 
 
-def _repeats(path: Path, delays: np.ndarray, video: np.ndarray) -> np.ndarray:
+def _repeats(path: Path, delays: np.ndarray, video: list[np.ndarray]) -> np.ndarray:
     """How often each stored frame counts: once, unless a writer has merged equal frames into it.
 
     That leaves whole multiples of one usual delay, and no two equal frames in a row.

@@ -1,6 +1,8 @@
 """Movies, through PyAV. Each stored frame is one frame, whatever its time."""
 
 import collections
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,17 @@ SUFFIXES = (
 
 
 def open_movie(path: Path, request: Request) -> list[Stored]:
+    frames, prepare = _decoded(path, request), request.preparation
+    if request.last:
+        newest = collections.deque(frames, maxlen=request.last * prepare.every)
+        kept: Iterable[Any] = (newest[n] for n in prepare.chosen(len(newest), request.last))
+    else:
+        kept = itertools.islice(frames, 0, None, prepare.every)
+    video = request.spool.keep(prepare.apply(_pixels(frame)) for frame in kept)
+    return [Stored(video, "THWC", prepared=True)]
+
+
+def _decoded(path: Path, request: Request) -> Iterator[Any]:
     import av
 
     # From a file object, FFmpeg follows no playlist to another file or to an address.
@@ -26,21 +39,27 @@ def open_movie(path: Path, request: Request) -> list[Stored]:
     ):
         require(movie.streams.video, f"{path} holds no pictures")
         stream, end, count, dropped = movie.streams.video[0], 0.0, 0, 0
-        frames: collections.deque[np.ndarray] = collections.deque(maxlen=request.last or None)
+        expected = request.last or max(1, _promised_frames(movie, stream))
         for packet in movie.demux():
             require(not packet.is_corrupt, f"{path} is cut short or damaged, after {count} frames")
             dropped += packet.stream is stream and packet.is_discard  # Those before a trim.
             start = packet.dts if packet.pts is None else packet.pts
             if start is not None:
                 end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
-            for frame in packet.decode() if packet.stream is stream else ():
-                frames.append(_pixels(frame))
+            decoded: Any = packet.decode() if packet.stream is stream else ()
+            for frame in decoded:
                 if not count:
-                    request.require_size(path, *frames[0].shape[:2])
-                    expected = min(request.last or 2**62, _promised_frames(movie, stream))
-                    request.reserve(path, expected * frames[0].nbytes)
-                elif len(frames) > expected:
-                    request.reserve(path, frames[0].nbytes * (len(frames) != request.last))
+                    pixels, sides = _pixels(frame), (frame.height, frame.width)
+                    request.require_size(path, *pixels.shape[:2])
+                    size = request.preparation.apply(pixels).nbytes // request.preparation.every
+                    request.reserve(path, expected * size)
+                elif count >= expected and not request.last:
+                    request.reserve(path, size)
+                require(
+                    sides == (frame.height, frame.width),
+                    f"{path} changes size after {count} frames",
+                )
+                yield frame
                 count += 1
         # Sound may outlast the pictures, so it is the end of all the streams that has to be there.
         rate = float(stream.average_rate or 25)
@@ -49,10 +68,6 @@ def open_movie(path: Path, request: Request) -> list[Stored]:
             count and end >= 0.99 * promised - 2 / rate,
             f"{path} is cut short: it has {end:.2f} of its {promised:.2f} seconds",
         )
-    video = np.empty((len(frames), *frames[0].shape), frames[0].dtype)
-    for index in range(len(video)):  # Each frame is freed as it is copied.
-        video[index] = frames.popleft()
-    return [Stored(video, "THWC")]
 
 
 def _promised_frames(movie: Any, stream: Any) -> int:

@@ -11,14 +11,19 @@ from bbjax.errors import require
 _FLAGS = ("--input-", "--truth-")
 
 
-def read_pair(
-    predicted: str | Path, truth: str | Path, reading: tuple[str, str, str], own: tuple[str, str]
-) -> tuple[Videos, Videos]:
-    """`reading` is the layout, key and range of both, and `own` each one's range."""
-    layout, key, shared = reading
+def open_pair(
+    predicted: str | Path, truth: str | Path, layout: str, key: str
+) -> tuple[Opened, Opened]:
     true = open_videos(truth, layout, Request(key))
     # A blurred or blank prediction may say too little about its own axes and colours.
-    pair = open_videos(predicted, layout, Request(key), like=true.items[0]), true
+    return open_videos(predicted, layout, Request(key), like=true.items[0]), true
+
+
+def as_pictures(
+    pair: tuple[Opened, Opened], shared: str, own: tuple[str, str]
+) -> tuple[Videos, Videos]:
+    """`shared` is the range of both, and `own` each one's."""
+    require(pair[1].has_gaps or not pair[0].has_gaps, f"{pair[0].label} holds values that are NaN")
     limits = [
         parse_range(given, flag) if given else _range_of(one, other, shared, flag)
         for one, other, given, flag in zip(pair, pair[::-1], own, _FLAGS, strict=True)

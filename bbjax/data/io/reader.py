@@ -11,9 +11,12 @@ import numpy as np
 
 from bbjax.data.io import formats, layouts, ranges
 from bbjax.data.io.ranges import Range, Values
+from bbjax.data.io.scanning import scanned
 from bbjax.data.io.stored import Request, Stored
 from bbjax.data.manifest import Manifest
-from bbjax.data.videos import Video, Videos, blocks, kind_of, videos_in
+from bbjax.data.scaling import Scale
+from bbjax.data.units import in_units_of
+from bbjax.data.videos import Video, Videos, frame_size, kind_of, videos_in
 from bbjax.errors import UserError, require
 from bbjax.files import local_path
 
@@ -30,6 +33,7 @@ class Opened(NamedTuple):
         by_file: The stored values of each file.
         grey: Whether they have three or four channels, of which the first three are equal.
         lowest_fourth: The lowest value of a fourth channel.
+        has_gaps: Whether any value is missing.
     """
 
     label: str
@@ -37,6 +41,11 @@ class Opened(NamedTuple):
     by_file: dict[str, Values]
     grey: bool
     lowest_fourth: float
+    has_gaps: bool
+
+    @property
+    def is_field(self) -> bool:
+        return Videos(self.items, (), has_gaps=self.has_gaps).is_field
 
     @property
     def values(self) -> Values:
@@ -65,12 +74,12 @@ class Opened(NamedTuple):
 
     def scaled(self, limits: Range, flag: str, keep_colour: bool = False) -> Videos:
         """The videos with this black and white. It logs how they were read."""
-        (height, width, channels), values = _frame_size(self.items[0]), self.values
+        (height, width, channels), values = frame_size(self.items[0]), self.values
         if channels == 4 and self.lowest_fourth >= limits[1]:
             channels = 3  # An alpha channel that is opaque everywhere says nothing.
         if channels == 3 and self.grey and not keep_colour:
             channels = 1
-        videos = Videos(self.items, (height, width, channels), limits)
+        videos = Videos(self.items, (height, width, channels), limits, has_gaps=self.has_gaps)
         log.info("Read %s: %s", self.label, _describe(videos))
         if not values.lie_in(limits):
             log.warning(
@@ -78,6 +87,20 @@ class Opened(NamedTuple):
                 *(self.label, values.low, values.high, *limits, values.as_flag(flag)),
             )
         return videos
+
+    def as_field(self, scale: Scale | None = None, trained_on: Manifest | None = None) -> Videos:
+        """The videos in their own units. A model's scale is carried over to those."""
+        videos = Videos(self.items, frame_size(self.items[0]), has_gaps=self.has_gaps)
+        if scale:
+            require(
+                self.values.kind != "uint8" or (trained_on and trained_on.kind == "uint8"),
+                f"{self.label} holds pictures, but the model takes {_named(scale.labels)}: convert "
+                "them to floats",
+            )
+            grid = self.items[0].grid
+            scale = in_units_of(scale, videos.labels, grid and grid.step_hours, self.label)
+        log.info("Read %s: %s", self.label, _describe(videos, self.values))
+        return dataclasses.replace(videos, scale=scale)
 
 
 def read_videos(
@@ -116,17 +139,20 @@ def open_videos(
     for file, name, stored in found:
         twins = [video for video in (*items[-1:], like) if video]
         videos = _videos_of(file, stored, layout, twins, request.flag)
+        if request.preparation and not stored.prepared:
+            videos = [_prepared(file, video, request) for video in videos]
+        videos = [dataclasses.replace(video, name=name, grid=stored.grid) for video in videos]
         _require_alike(file, videos[0], (items or videos)[0], request)
-        items += [dataclasses.replace(video, name=name) for video in videos]
-    if {_frame_size(video)[2] for video in items} == {1, 3}:
-        items = [dataclasses.replace(v, as_colour=_frame_size(v)[2] == 1) for v in items]
+        items += videos
+    if {frame_size(video)[2] for video in items} == {1, 3}:
+        items = [dataclasses.replace(v, as_colour=frame_size(v)[2] == 1) for v in items]
     first, key = next(iter(origins.values())), found[0][2].key
     label = str(first if isinstance(first, str | Path) else "data") + (f" [{key}]" if key else "")
     if layout and all(stored.layout for *_, stored in found):
         log.warning("%slayout has no effect on %s, whose format fixes it.", request.flag, label)
     if request.key and not any(stored.key for *_, stored in found):
         log.warning("%skey has no effect on %s, which has no named arrays.", request.flag, label)
-    return _scanned(label, items)
+    return Opened(label, *scanned(label, items))
 
 
 def _arrays(prefix: str, origin: Origin, request: Request) -> list[tuple[Path, str, Stored]]:
@@ -158,17 +184,22 @@ def _videos_of(
         raise UserError(f"{file}: {error}") from None
 
 
-def _frame_size(video: Video) -> tuple[int, ...]:
-    sizes = dict(zip(video.layout, video.array.shape, strict=True))
-    side = math.isqrt(sizes.get("F", 0))
-    return sizes.get("H", side), sizes.get("W", side), 3 if video.as_colour else sizes.get("C", 1)
+def _prepared(file: Path, video: Video, request: Request) -> Video:
+    prepare = request.preparation
+    chosen = prepare.chosen(video.length, request.last)
+    request.require_size(file, *frame_size(video)[:2])
+    request.reserve(file, len(chosen) * prepare.apply(video.span(0, 1).raw()[0]).nbytes)
+    array = request.spool.keep(prepare.apply(video.span(n, 1).raw()[0]) for n in chosen)
+    return Video(array, "THWC", len(chosen))
 
 
 def _require_alike(file: Path, video: Video, first: Video, request: Request) -> None:
-    size, first_size = _frame_size(video), _frame_size(first)
+    size, first_size = frame_size(video), frame_size(first)
     request.require_size(file, *size[:2])
     most = layouts.MAX_CHANNELS
     require(size[2] <= most, f"{file} has {size[2]} channels; the limit is {most}")
+    labels = [v.grid and v.grid.labels for v in (video, first)]
+    require(labels[0] == labels[1], f"{file} does not have the first video's variables and units")
     kinds = [kind_of(v.array.dtype) for v in (video, first)]
     channels_mix = size[2] == first_size[2] or {size[2], first_size[2]} == {1, 3}
     require(
@@ -177,28 +208,17 @@ def _require_alike(file: Path, video: Video, first: Video, request: Request) -> 
     )
 
 
-def _scanned(label: str, items: list[Video]) -> Opened:
-    """Goes through all values once, a block at a time, for their range and their channels."""
-    size, by_file = _frame_size(items[0]), dict[str, Values]()
-    lowest_fourth, grey = math.inf, size[2] in (3, 4)
-    for video in items:
-        dtype, low, high = by_file.get(video.name, (video.array.dtype, math.inf, -math.inf))
-        for block in blocks(video, math.prod(size)):
-            extremes = float(block.min()), float(block.max())
-            require(np.isfinite(extremes).all(), f"{label} holds values that are NaN or infinite")
-            low, high = min(low, extremes[0]), max(high, extremes[1])
-            grey = grey and bool((block[..., 1:3] == block[..., :1]).all())
-            if size[2] == 4:
-                lowest_fourth = min(lowest_fourth, float(block[..., 3].min()))
-        by_file[video.name] = Values(dtype, low, high)
-    return Opened(label, items, by_file, grey, lowest_fourth)
+def _named(labels: Sequence[tuple[str, str]]) -> str:
+    return ", ".join(f"{name} in {unit}" if unit else name for name, unit in labels)
 
 
-def _describe(videos: Videos) -> str:
+def _describe(videos: Videos, of_field: Values | None = None) -> str:
     first, lengths = videos.items[0], sorted({videos.lengths.min(), videos.lengths.max()})
-    black, white = videos.value_range
+    meaning = "black {:g}, white {:g}".format(*videos.value_range)
+    if of_field:
+        meaning = f"{_named(videos.labels)}, from {of_field.low:g} to {of_field.high:g}"
     return (
         f"{len(videos)} video{'s' * (len(videos) > 1)} of {' to '.join(map(str, lengths))} frames, "
         f"{' x '.join(map(str, videos.frame_shape))}; {first.array.dtype} as {first.layout}, "
-        f"black {black:g}, white {white:g}."
+        f"{meaning}{', with missing pixels' * videos.has_gaps}."
     )

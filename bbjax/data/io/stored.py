@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bbjax.config.keys import MAX_DECODED_BYTES, MAX_FRAME_SIDE
+from bbjax.data.io.preparing import Preparation, Spool
 from bbjax.errors import require
 
 MIN_FRAME_SIDE = 8
@@ -18,39 +19,52 @@ _MOST_OPEN_FILES = 32
 
 
 class Stored(NamedTuple):
-    """An array from a file, with its layout if the format fixes one, and its name if it has one."""
+    """An array from a file, with its layout if the format fixes one, and its name if it has one.
+
+    Attributes:
+        prepared: Whether the request's preparation was applied as it was decoded.
+        grid: A NetCDF or Zarr file's coordinates, times and units.
+    """
 
     array: Any
     layout: str = ""
     key: str = ""
+    prepared: bool = False
+    grid: Any = None
 
 
 @dataclasses.dataclass
 class Request:
-    """What is wanted of some files, and the count of the bytes that they take in memory.
+    """What is wanted of some files, and the count of the bytes that they decode to.
 
     Attributes:
         key: The array to take from a file that holds several, or "".
         flag: What the user types before `key` to name it, such as "--".
         size: The only height and width that will do, if a model has fixed them.
         last: How many last frames of a movie or a folder are enough; 0 for all.
+        variables: The fields to take if no key names others, and a file has them.
     """
 
     key: str = ""
     flag: str = "--"
     size: tuple[int, ...] = ()
     last: int = 0
+    preparation: Preparation = dataclasses.field(default_factory=Preparation)
+    variables: tuple[str, ...] = ()
     taken: int = 0
+    spool: Spool = dataclasses.field(default_factory=Spool)
 
     def reserve(self, path: Path, size: int) -> None:
         self.taken += size
         require(
             self.taken <= MAX_DECODED_BYTES,
             f"{path} decodes to more than the limit of {MAX_DECODED_BYTES >> 30} GiB; "
-            "save it as .npy or HDF5, which are read from disk as needed",
+            f"set {self.flag}resize or {self.flag}every, or save it as .npy or HDF5, which are "
+            "read from disk as needed",
         )
 
     def require_size(self, path: Path, height: int, width: int) -> None:
+        height, width = self.preparation.resize or (height, width)
         found = f"{path} has frames of {height} x {width}"
         require(
             max(height, width) <= MAX_FRAME_SIDE,
@@ -61,7 +75,12 @@ class Request:
 
     def require_room_for(self, path: Path, shape: tuple[int, ...], itemsize: int) -> None:
         """Before an array is decoded: some of its axes must be able to be the model's frame."""
-        possible = not self.size or set(self.size) <= set(shape) or math.prod(self.size) in shape
+        possible = (
+            not self.size
+            or self.preparation.resize
+            or set(self.size) <= set(shape)
+            or math.prod(self.size) in shape
+        )
         wanted = " x ".join(map(str, self.size))
         require(possible, f"{path} holds {shape}, but the model takes frames of {wanted}")
         self.reserve(path, math.prod(shape) * itemsize)

@@ -2,7 +2,8 @@
 
 import math
 import subprocess
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from bbjax.data.videos import to_bytes
 from bbjax.errors import require
 from bbjax.files import replacing
 
+MOVIES = (".gif", ".mp4")
 MAX_MOVIE_VIDEOS = 16
 _FRAMES_PER_SECOND = 25
 _PALETTE_PER_FRAME = (
@@ -20,7 +22,7 @@ _PALETTE_PER_FRAME = (
 
 
 class Piece(NamedTuple):
-    """Frames `[n, t, H, W, C]` in [0, 1], and where they start in the whole `[N, T]`."""
+    """Frames `[n, t, H, W, C]`, and where they start in the whole `[N, T]`."""
 
     video: int
     frame: int
@@ -28,12 +30,12 @@ class Piece(NamedTuple):
 
 
 def write_videos(path: Path, shape: tuple[int, ...], pieces: Iterable[Piece]) -> None:
-    """Writes `[N, T, H, W, C]` videos. A movie shows them side by side."""
-    suffix = path.suffix.lower()
-    require(suffix in (".npy", ".gif", ".mp4"), f"cannot write {path}: use .npy, .gif or .mp4")
+    """Writes `[..., T, H, W, C]` videos. A movie shows them side by side."""
+    suffix, count = path.suffix.lower(), math.prod(shape[:-4])
+    require(suffix in (".npy", *MOVIES), f"cannot write {path}: use .npy, .gif or .mp4, or .nc")
     require(
-        suffix == ".npy" or (shape[0] <= MAX_MOVIE_VIDEOS and shape[-1] in (1, 3)),
-        f"a {suffix} holds at most {MAX_MOVIE_VIDEOS} videos of 1 or 3 channels, not {shape[0]} "
+        suffix == ".npy" or (count <= MAX_MOVIE_VIDEOS and shape[-1] in (1, 3)),
+        f"a {suffix} holds at most {MAX_MOVIE_VIDEOS} videos of 1 or 3 channels, not {count} "
         f"of {shape[-1]}; write .npy",
     )
     with replacing(path) as temporary:
@@ -44,17 +46,32 @@ def _write_npy(path: Path, shape: tuple[int, ...], pieces: Iterable[Piece]) -> N
     with path.open("wb") as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": tuple(map(int, shape))}
         np.lib.format.write_array_header_1_0(file, header)
-        start, frame_bytes = file.tell(), 4 * math.prod(shape[2:])
+        start, frame_bytes = file.tell(), 4 * math.prod(shape[-3:])
         for piece in pieces:
             for index, frames in enumerate(piece.frames, piece.video):
-                file.seek(start + (index * shape[1] + piece.frame) * frame_bytes)
+                file.seek(start + (index * shape[-4] + piece.frame) * frame_bytes)
                 file.write(frames.astype("<f4").tobytes())
+
+
+def _side_by_side(shape: tuple[int, ...], pieces: Iterable[Piece]) -> Iterator[np.ndarray]:
+    """The movie's frames. One video may be finished before another starts, so they wait on disk."""
+    count, size = math.prod(shape[:-4]), math.prod(shape[-3:])
+    with tempfile.TemporaryFile() as file:
+        for piece in pieces:
+            for index, frames in enumerate(to_bytes(piece.frames), piece.video):
+                for time, frame in enumerate(frames, piece.frame):
+                    file.seek((time * count + index) * size)
+                    file.write(frame.tobytes())
+        file.seek(0)
+        for _ in range(shape[-4]):
+            frames = np.frombuffer(file.read(count * size), np.uint8).reshape(-1, *shape[-3:])
+            yield frames.swapaxes(0, 1)
 
 
 def _write_movie(path: Path, shape: tuple[int, ...], pieces: Iterable[Piece]) -> None:
     import imageio_ffmpeg
 
-    count, _, height, width, channels = shape
+    count, (height, width, channels) = math.prod(shape[:-4]), shape[-3:]
     pixels = "gray" if channels == 1 else "rgb24"
     if path.suffix.lower() == ".gif":
         encoding = ["-pix_fmt", "gray"] if channels == 1 else ["-vf", _PALETTE_PER_FRAME]
@@ -69,7 +86,7 @@ def _write_movie(path: Path, shape: tuple[int, ...], pieces: Iterable[Piece]) ->
     # imageio's own writer does not notice when ffmpeg fails, as it does on a full disk.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as ffmpeg:
         assert ffmpeg.stdin is not None
-        for piece in pieces:
-            ffmpeg.stdin.write(np.concatenate(to_bytes(piece.frames), axis=2).tobytes())
+        for frame in _side_by_side(shape, pieces):
+            ffmpeg.stdin.write(frame.tobytes())
         complaint = ffmpeg.communicate()[1].decode(errors="replace").strip()
     require(ffmpeg.returncode == 0, f"cannot write the movie: {complaint}")

@@ -85,7 +85,7 @@ def centroid_distance(predicted: Blobs, truth: Blobs, size: tuple[int, ...]) -> 
 def shows_balls(frames: np.ndarray) -> bool:
     """Whether true videos `[N, T, H, W, C]` show bright, round blobs on a dark ground."""
     sample = frames[:16, :20]
-    if sample.shape[-1] != 1 or sample.mean() > 0.5:
+    if sample.shape[-1] != 1 or not sample.mean() <= 0.5:
         return False
     blobs = detect(sample)
     return bool(np.mean(blobs.count > 0) > 0.9 and np.nanquantile(blobs.roundness, 0.25) > 0.9)

@@ -5,6 +5,8 @@ another path within a hundred frames. Coordinate 0 is the column, coordinate 1 t
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +17,7 @@ SUBSTEPS = 2
 _LOWEST_START = 2.0
 _DRAWS_PER_ROUND = 64
 _MAX_ROUNDS = 20_000
+_LONGEST_LEG = 1000  # Frames whose states are held at once.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,10 +92,37 @@ def trajectory(
     positions: np.ndarray, velocities: np.ndarray, num_frames: int, radius: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Runs `[N, balls, 2]` states; returns both as `[N, num_frames, balls, 2]`, start included."""
+    return run(functools.partial(substep, radius=radius), positions, velocities, num_frames)
+
+
+def run(
+    advance: Callable[..., tuple[np.ndarray, np.ndarray]],
+    positions: np.ndarray,
+    velocities: np.ndarray,
+    num_frames: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`trajectory`, with any function for a substep."""
     shape = (len(positions), num_frames, *positions.shape[1:])
     all_positions, all_velocities = np.empty(shape), np.empty(shape)
     for frame in range(num_frames):
         all_positions[:, frame], all_velocities[:, frame] = positions, velocities
         for _ in range(SUBSTEPS):
-            positions, velocities = substep(positions, velocities, radius)
+            positions, velocities = advance(positions, velocities)
     return all_positions, all_velocities
+
+
+def legs(
+    onward: Callable[..., tuple[np.ndarray, np.ndarray]],
+    positions: np.ndarray,
+    velocities: np.ndarray,
+    ends: Sequence[int],
+    length: int,
+) -> Iterator[np.ndarray]:
+    """For each frame in `ends`, the last `length` positions of a `trajectory` up to it."""
+    path, speeds, now = positions[:, None], velocities[:, None], 0
+    for end in ends:
+        while now < end:
+            leg = min(end - now, _LONGEST_LEG)
+            more, speeds = onward(path[:, -1], speeds[:, -1], leg + 1)
+            path, now = np.concatenate([path, more[:, 1:]], 1)[:, -length:], now + leg
+        yield path

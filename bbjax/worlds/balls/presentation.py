@@ -1,5 +1,6 @@
 """How a report shows scores on balls."""
 
+import dataclasses
 from collections.abc import Mapping
 
 from bbjax.tables import Table, number, with_error
@@ -13,10 +14,11 @@ _PROTOCOLS = {"one_step": "1-step", "rollout": "rollout"}
 
 def of(results: Results) -> Presentation | None:
     """None unless the results were measured on balls."""
-    if not results["protocol"].get("balls"):
+    arena = results["protocol"].get("arena")
+    if not (arena or results["protocol"].get("balls")):
         return None
-    published = _published_beside(results)
-    return Presentation(
+    published = {} if arena else _published_beside(results)
+    shown = Presentation(
         mse="mse",
         mse_unit="paper's unit",
         note="MSE is in the paper's unit: 900 x the mean squared error of a pixel in [0, 1]. "
@@ -38,6 +40,40 @@ def of(results: Results) -> Presentation | None:
         tables=lambda rows: {"physics": _physics_table(rows), "events": _event_table(rows)},
         readout_table=readout_table,
     )
+    if not arena:
+        return shown
+    return dataclasses.replace(
+        shown,
+        note=shown.note.replace("Centroid distance is", "Position error is of visible balls,"),
+        headline={"position_error": ("position error", -1)},
+        tables=lambda rows: {"curtain": _curtain_table(rows)},
+    )
+
+
+def _curtain_table(rows: Rows) -> Table:
+    passes = [(label, r["rollout"].get("came_out")) for label, r in rows]
+    cells = [
+        [label, with_error(found), number(found["of"], ",")] for label, found in passes if found
+    ]
+    note = "A ball counts if it is within one radius of its place when it is wholly out again."
+    return Table("Passes behind the curtain", ["", "came out", "passes"], cells, note)
+
+
+def suite_table(by_test: Mapping[str, Results]) -> Table:
+    """One model's row for each test, beside the yardsticks."""
+
+    def row(found: Results) -> list[str]:
+        scored = found, found.get("oracle"), found["baselines"]["last_frame"]
+        counts = found.get("long_run", {}).get("model", {}).get("right_count", {"mean": [None]})
+        errors = [with_error(scores and scores["rollout"]["mse"]) for scores in scored]
+        return [*errors, number(counts["mean"][-1]), with_error(found["rollout"].get("came_out"))]
+
+    header = ["", "MSE", "oracle", "last frame", "right count", "came out"]
+    note = (
+        "MSE is the rollout's, in the paper's unit. The right count is the share of frames with it "
+        "at the end of the long run."
+    )
+    return Table("The suite", header, [[name, *row(r)] for name, r in by_test.items()], note)
 
 
 def _published_beside(results: Results) -> Mapping[str, tuple[float | None, ...]]:

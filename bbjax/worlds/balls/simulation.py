@@ -12,13 +12,12 @@ from bbjax.data.measures import Forecast, Measures, Scores
 from bbjax.data.videos import to_bytes
 from bbjax.errors import require
 from bbjax.worlds.balls import oracle
-from bbjax.worlds.balls.dynamics import BOX, Box, initial_state, trajectory
+from bbjax.worlds.balls.dynamics import BOX, Box, initial_state, legs, trajectory
 from bbjax.worlds.balls.measures import BallMeasures
 from bbjax.worlds.balls.rendering import render
 from bbjax.worlds.base import World, generators
 
 _GROUP = 16
-_LONGEST_LEG = 1000  # Frames whose states are held at once.
 
 
 class Clips(NamedTuple):
@@ -66,12 +65,8 @@ class Balls(Box, World):
     def continued(
         self, states: Scores, ends: Sequence[int], length: int, size: int
     ) -> Iterator[Iterator[np.ndarray]]:
-        path, speeds, now = states["positions"][:, :1], states["velocities"][:, :1], 0
-        for end in ends:
-            while now < end:
-                leg = min(end - now, _LONGEST_LEG)
-                more, speeds = trajectory(path[:, -1], speeds[:, -1], leg + 1, self.radius)
-                path, now = np.concatenate([path, more[:, 1:]], 1)[:, -length:], now + leg
+        run = functools.partial(trajectory, radius=self.radius)
+        for path in legs(run, states["positions"][:, 0], states["velocities"][:, 0], ends, length):
             groups = [path[at : at + _GROUP] for at in range(0, len(path), _GROUP)]
             yield (render(group, self.radius, size) for group in groups)
 

@@ -1,0 +1,55 @@
+"""Scores of fields `[..., H, W]` in their own units, as sums that can be pooled before dividing.
+
+Where the truth is NaN, nothing counts. The definitions are those of pysteps.
+"""
+
+import numpy as np
+from scipy import fft, ndimage
+
+_PLANE = (-2, -1)
+
+
+def error_sums(predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
+    """`[..., 2]`: the numerator and the denominator of the mean error, the MAE and the MSE."""
+    seen = ~np.isnan(truth)
+    miss = np.where(seen, predicted - truth.astype(float), 0)
+    errors = {"bias": miss, "mae": np.abs(miss), "mse": np.square(miss)}
+    return {name: _ratio(values, seen) for name, values in errors.items()}
+
+
+def csi_sums(predicted: np.ndarray, truth: np.ndarray, threshold: float) -> np.ndarray:
+    """`[..., 2]`: the hits, and those with the misses and the false alarms."""
+    forecast, observed = (predicted > threshold) & ~np.isnan(truth), truth > threshold
+    return _ratio(forecast & observed, forecast | observed)
+
+
+def fss_sums(predicted: np.ndarray, truth: np.ndarray, threshold: float, side: int) -> np.ndarray:
+    """`[..., 2]`, whose ratio is the fractions skill score in squares of this side."""
+    events = (predicted >= threshold) & ~np.isnan(truth), truth >= threshold
+    forecast, observed = (
+        ndimage.uniform_filter(event.astype(float), side, mode="constant", axes=_PLANE)
+        for event in events
+    )
+    return _ratio(2 * forecast * observed, forecast**2 + observed**2)
+
+
+def crps_sums(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """`[..., 2]`, whose ratio is the fair CRPS of `[members, ..., H, W]`."""
+    count = len(members)
+    weights = (2 * np.arange(count, dtype=np.float32) - count + 1) / (count * (count - 1))
+    scores = np.abs(members - truth).mean(0) - np.tensordot(weights, np.sort(members, 0), 1)
+    return _ratio(np.where(np.isnan(truth), 0, scores), ~np.isnan(truth))
+
+
+def radial_spectrum(fields: np.ndarray) -> np.ndarray:
+    """`[..., rings]`: the mean power at 0, 1, 2 and so on waves along the longer side."""
+    height, width = fields.shape[-2:]
+    power = np.abs(fft.fft2(fields.astype(float))) ** 2 / (height * width)
+    waves = np.hypot(fft.fftfreq(height)[:, None], fft.fftfreq(width)) * max(height, width)
+    ring, rings = np.rint(waves).astype(int).ravel(), (max(height, width) + 1) // 2
+    sums = [np.bincount(ring, plane)[:rings] for plane in power.reshape(-1, height * width)]
+    return np.reshape(sums / np.bincount(ring)[:rings], (*fields.shape[:-2], rings))
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.stack([part.sum(_PLANE, dtype=float) for part in (above, below)], -1)

@@ -1,0 +1,81 @@
+"""What is done to frames as they are decoded, and the temporary file in which they then wait."""
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Iterable
+from typing import IO, Any
+
+import numpy as np
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Preparation:
+    """`data.resize`, `data.every` and `data.grey`."""
+
+    resize: tuple[int, ...] = ()
+    every: int = 1
+    grey: bool = False
+
+    def __bool__(self) -> bool:
+        return self != Preparation()
+
+    def apply(self, frame: np.ndarray) -> np.ndarray:
+        """To one frame `[H, W, C]`, which keeps its type."""
+        values = frame
+        if self.grey and frame.shape[-1] in (3, 4):
+            values = frame[..., :3] @ _LUMA[:, None]
+        if self.resize and self.resize != frame.shape[:2]:
+            values = np.stack(
+                [resized(plane, self.resize) for plane in values.transpose(2, 0, 1)], -1
+            )
+        if values is not frame and frame.dtype.kind != "f":
+            values = np.rint(values)
+        return values.astype(frame.dtype, copy=False)
+
+    def chosen(self, count: int, last: int = 0) -> range:
+        """Which of so many frames to keep. The `last` few always end on the newest."""
+        if not last:
+            return range(0, count, self.every)
+        return range((count - 1) % self.every, count, self.every)[-last:]
+
+
+def resized(plane: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Each new pixel is the mean of those that it covers, and missing if any of them is."""
+    from PIL import Image
+
+    image = Image.fromarray(np.ascontiguousarray(plane, np.float32))
+    return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BOX))
+
+
+class Spool:
+    """Keeps decoded videos out of memory. The system removes its file when the process ends."""
+
+    @functools.cached_property
+    def _file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(prefix="bbjax-")
+
+    def keep(self, frames: Iterable[np.ndarray]) -> "Spooled":
+        """Frames of one shape and type, as an array `[T, H, W, C]`."""
+        start, count, frame = self._file.seek(0, 2), 0, np.empty(0)
+        for frame in frames:
+            self._file.write(frame.tobytes())
+            count += 1
+        self._file.flush()
+        return Spooled(self._file, start, (count, *frame.shape), frame.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spooled:
+    """An array in a spool's file."""
+
+    file: IO[bytes]
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, where: Any) -> np.ndarray:
+        # A map that stayed open would count every page that was ever read as memory in use.
+        return np.array(np.memmap(self.file, self.dtype, "r", self.offset, self.shape)[where])

@@ -1,0 +1,48 @@
+"""Carries a model's scale over to data that has other names or other units."""
+
+import re
+from collections.abc import Sequence
+
+from bbjax.data.scaling import Channel, Scale
+from bbjax.errors import require
+
+# In mm/h, by their spelling without spaces or signs of a power.
+_RATES = {
+    **dict.fromkeys(("mm/h", "mm/hr", "mm/hour", "mmh-1", "mmhr-1", "mmhour-1", "kgm-2h-1"), 1.0),
+    **dict.fromkeys(("mm/s", "mms-1", "kgm-2s-1", "kg/m2/s"), 3600.0),
+    **dict.fromkeys(("mm/day", "mm/d", "mmday-1", "mmd-1"), 1 / 24),
+}
+_DEPTHS = ("mm", "kgm-2", "kg/m2")  # What fell from one frame to the next.
+
+
+def in_units_of(
+    scale: Scale, labels: Sequence[tuple[str, str]], step_hours: float | None, where: str
+) -> Scale:
+    """The same mapping for channels of these names and units. No unit is taken to be the same."""
+    names, wanted = [name for name, _ in labels], [channel.name for channel in scale.channels]
+    require(
+        len(names) == len(wanted) and (names == wanted or sorted(names) != sorted(wanted)),
+        f"the model takes the channels {', '.join(wanted)}, but {where} has {', '.join(names)}",
+    )
+    pairs = zip(scale.channels, labels, strict=True)
+    return Scale(tuple(_converted(*pair, step_hours, where) for pair in pairs))
+
+
+def _converted(
+    channel: Channel, label: tuple[str, str], step_hours: float | None, where: str
+) -> Channel:
+    (name, unit), (ours, theirs) = label, map(_spelt, (channel.unit, label[1]))
+    if not ours or not theirs or ours == theirs:
+        return channel._replace(name=name if unit else channel.name, unit=unit or channel.unit)
+    rate = 1 / step_hours if theirs in _DEPTHS and step_hours else _RATES.get(theirs)
+    hint = ", as in (10 ** (dBZ / 10) / 200) ** (1 / 1.6)" * (theirs == "dbz")
+    require(
+        ours in _RATES and rate,
+        f"{where} has {name} in {unit}, but the model takes {channel.unit}: convert it{hint}",
+    )
+    factor = _RATES[ours] / (rate or 1)
+    return Channel(name, unit, *(factor * value for value in channel[2:]))
+
+
+def _spelt(unit: str) -> str:
+    return re.sub(r"[ ^*.]", "", unit.lower())

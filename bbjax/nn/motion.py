@@ -1,0 +1,86 @@
+"""Lucas-Kanade motion, from coarse to fine, at several degrees of smoothness. It has no weights."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bbjax.nn.planes import blurred, pooled, resized, softened, warped
+
+COARSEST = 8
+_WINDOWS = (np.inf, 14.0, 6.0, 2.5, 1.0)  # Deviations, in cells of the grid that is solved on.
+PARTS = 2 * len(_WINDOWS) + 1
+_GUIDE = 3  # The window whose answer the next finer level starts from.
+_STIFFNESS = 0.03  # How firmly a window keeps to the wider one, relative to the frame's contrast.
+_TINY = 1e-7
+
+
+class Motion(NamedTuple):
+    """On a grid of cells. Velocities are in cells per frame.
+
+    Attributes:
+        parts: `[N, parts, 2, h, w]`. The frame's mean velocity, what each narrower window adds to
+            it, and then how the last two frames alone, and the coarse picture, differ from those.
+        guide: `[N, 2, h, w]`, the velocity in a window of middling size.
+        evidence: `[N, K, h, w]`, the logarithms of each level's contrast and of its misfit.
+    """
+
+    parts: jax.Array
+    guide: jax.Array
+    evidence: jax.Array
+
+
+def estimate_motion(frames: jax.Array, seen: jax.Array, stride: int) -> Motion:
+    """Of `[N, T, H, W]`, whose sides are multiples of `COARSEST`, in cells of `stride` pixels."""
+    pyramid = {1: jnp.concatenate([frames, seen.all(1, keepdims=True).astype(frames.dtype)], 1)}
+    while (side := max(pyramid)) < COARSEST:
+        pyramid[2 * side] = pooled(softened(pyramid[side]), 2)
+    guide, evidence, guides = jnp.zeros((len(frames), 2, 1, 1)), [], {}
+    for side, level in reversed(pyramid.items()):
+        cell = max(1, stride // side)
+        sums = pooled(
+            _equations(level[:, :-1], level[:, -1:] ** 4, resized(guide / side, level.shape)), cell
+        )
+        found = side * _solved(sums.mean(1))
+        guides[side] = guide = found[:, _GUIDE]
+        if side <= stride:
+            contrast, misfit = (sums[:, :, 0] + sums[:, :, 2]), sums[:, :, 5]
+            evidence += [contrast.mean(1), misfit.mean(1), misfit[:, -1]]
+    lately = _solved(sums[:, -1]) - found
+    coarse = blurred(guides[stride] - guide, _WINDOWS[2]).swapaxes(0, 1)
+    parts = [jnp.diff(part, axis=1, prepend=0) for part in (found, lately)]
+    stacked = jnp.stack(evidence, 1)
+    stacked = jnp.concatenate(list(blurred(stacked, 1, 6)), 1)
+    return Motion(
+        jnp.concatenate([*parts, coarse], 1) / stride, guide / stride, jnp.log(stacked + _TINY)
+    )
+
+
+def _equations(frames: jax.Array, weight: jax.Array, guess: jax.Array) -> jax.Array:
+    """`[N, pairs, 6, H, W]`: each pixel's five terms of the normal equations, and its misfit."""
+    before, after = warped(frames[:, :-1], guess), frames[:, 1:]
+    down, right = jnp.gradient((before + after) / 2, axis=(2, 3))
+    misfit = jnp.square(after - before)
+    target = down * guess[:, :1] + right * guess[:, 1:] - (after - before)
+    # What appears, fades or is uncovered says little about motion.
+    trust = weight / (
+        1 + misfit / (4 * misfit.mean((2, 3), keepdims=True) + down**2 + right**2 + _TINY)
+    )
+    terms = (down * down, down * right, right * right, down * target, right * target)
+    return jnp.stack([*(trust * term for term in terms), weight * misfit], 2)
+
+
+def _solved(sums: jax.Array) -> jax.Array:
+    """`[N, windows, 2, h, w]` from `[N, 6, h, w]`. An empty window repeats the wider one."""
+    contrast = (sums[:, 0] + sums[:, 2]).mean((1, 2), keepdims=True)
+
+    def narrowed(prior: jax.Array, window: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        (yy, xy, xx, y, x), pull = jnp.unstack(window[0], axis=1), window[1] * contrast + _TINY
+        yy, xx, y, x = yy + pull, xx + pull, y + pull * prior[:, 0], x + pull * prior[:, 1]
+        found = jnp.stack([xx * y - xy * x, yy * x - xy * y], 1) / (yy * xx - xy * xy)[:, None]
+        return found, found
+
+    stiffness = jnp.array([1e-3, *[_STIFFNESS] * (len(_WINDOWS) - 1)])
+    windows = blurred(sums[:, :5], *_WINDOWS), stiffness
+    return jax.lax.scan(narrowed, 0 * sums[:, :2], windows)[1].swapaxes(0, 1)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Rain as a radar sees it: random fields that drift, grow and decay."""

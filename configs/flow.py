@@ -1,0 +1,45 @@
+"""`flow`: for radar, fields and footage. Give it your videos with `--config.data.path`.
+
+    bbjax train --config=flow:quick --config.data.path=street.mp4    # 10 minutes on 2 cores
+
+With no path it learns simulated rain. docs/flow.md has the scores.
+"""
+
+from ml_collections import ConfigDict
+
+import bbjax
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    recipe = {
+        "steps": 20_000,
+        "batch_size": 4,
+        "context": 4,
+        "horizon": 5,
+        "augment": True,
+        "crop": 96,
+        "optimizer": "soap",
+        "learning_rate": 0.002,
+        "warmup_steps": 50,
+        "decay_fraction": 0.7,
+        "clip_norm": 1.0,
+        "average": 0.99,
+        "validation_videos": 32,
+        "log_every": 100,
+        "checkpoint_every": 1000,
+    }
+    data = {"source": "rain", "size": 96, "frames": 16, "test_share": 0.2}
+    data |= {"train_videos": 3000, "validation_videos": 200, "test_videos": 200}
+    scoring = {"context": 4, "horizon": 5}
+    config = bbjax.base_config("flow", variant, train=recipe, data=data, eval=scoring)
+    config.model.absolute = 1.0
+    config.eval.long_videos = 0  # Far ahead it shows only what is left of one frame.
+    if variant == "smoke":
+        config.data.size = config.train.crop = 32
+        config.model.width = 8
+        config.train.update(optimizer="adam", warmup_steps=2)
+    if variant == "quick":
+        config.data.train_videos = 800
+        config.train.update(steps=2500, checkpoint_every=500)
+        config.eval.window_stride = 1
+    return config

@@ -1,0 +1,56 @@
+"""`steady_worlds`: the shipped `steady`, given a memory and trained on the suite's worlds.
+
+    bbjax train --config=steady_worlds    # two hours of one core
+
+docs/suite.md has the scores.
+"""
+
+from ml_collections import ConfigDict
+
+import bbjax
+
+_ONE_STEP = {
+    "train.batch_size": 32,
+    "train.context": 3,
+    "train.horizon": 1,
+    "train.learning_rate": 0.003,
+    "train.decay_fraction": 0.5,
+    "model.covered": 0.0,
+    "model.noise": 0.01,
+    "data.seed": 1,
+    "data.worlds": "paper,mixed,mixed,gravity,mixed,paper,mixed,friction,mixed,gravity",
+}
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    recipe = {
+        "init_from": "steady",
+        "steps": 50_000,
+        "batch_size": 8,
+        "context": 7,
+        "horizon": 7,
+        "regime": "blind",
+        "optimizer": "muon",
+        "learning_rate": 0.0012,
+        "warmup_steps": 50,
+        "decay_fraction": 0.3,
+        "weight_decay": 0.02,
+        "clip_norm": 1.0,
+        "average": 0.99,
+        "select": "last",
+        "validation_videos": 100,
+        "log_every": 250,
+        "checkpoint_every": 1000,
+    }
+    data = {"source": "blend", "frames": 30, "train_videos": 24_000}
+    config = bbjax.base_config("steady_memory", variant, train=recipe, data=data)
+    config.model.update(governor=0.0, noise=0.0)
+    if variant == "":
+        config.train.stages = ({"steps": 30_000, **_ONE_STEP},)
+    if variant == "smoke":
+        config.model.update(width=16, coarse_width=16, coarse_blocks=1, head=16)
+        config.train.update(init_from="", warmup_steps=2, context=4, horizon=2)
+    if variant == "quick":
+        config.data.train_videos = 4000
+        config.train.update(steps=2000, decay_fraction=1.0, checkpoint_every=500)
+    return config
