@@ -69,7 +69,7 @@ def _defines(spec: importlib.machinery.ModuleSpec, attribute: str, kind: str, he
         match node:
             case ast.ClassDef(name=name, bases=[_, *_]) if name == attribute:
                 return True
-            case ast.FunctionDef(name=name) if name == attribute and kind == "metric":
+            case ast.FunctionDef(name=name) if name == attribute and kind in ("metric", "function"):
                 return True
             case ast.ImportFrom(names=names) if attribute in (n.asname or n.name for n in names):
                 return True

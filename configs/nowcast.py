@@ -1,8 +1,9 @@
 """`nowcast`: `flow` for rain radar, trained on simulated rain alone.
 
-    bbjax train --config=nowcast    # 40 minutes of one core
+    bbjax train --config=nowcast                                  # 25 minutes of one core
+    bbjax train --config=nowcast:tune --config.data.path=radar    # fine-tunes the shipped weights
 
-docs/radar.md has the scores.
+docs/flow.md has the scores.
 """
 
 import numpy as np
@@ -37,6 +38,10 @@ def get_config(variant: str = "") -> ConfigDict:
     data |= {"validation_videos": 200, "test_videos": 200}
     scoring = {"context": 4, "horizon": 12, "window_stride": 6, "long_videos": 0}
     scoring |= {"thresholds": "1,5", "samples": 8}
+    if variant == "tune":
+        recipe |= {"init_from": "nowcast", "steps": 400, "learning_rate": 3e-4, "select": "rollout"}
+        recipe |= {"log_every": 50, "checkpoint_every": 100, "decay_fraction": 1.0}
+        variant = ""
     config = bbjax.base_config("flow", variant, train=recipe, data=data, eval=scoring)
     rain = Rain.scale.channels[0]
     levels = tuple(round(float(rain.to_unit(np.array(rate))), 4) for rate in _RATES)

@@ -25,13 +25,13 @@ _ONE_STEP = {
 def get_config(variant: str = "") -> ConfigDict:
     recipe = {
         "init_from": "steady",
-        "steps": 50_000,
+        "steps": 47_000,
         "batch_size": 8,
         "context": 7,
         "horizon": 7,
         "regime": "blind",
         "optimizer": "muon",
-        "learning_rate": 0.0012,
+        "learning_rate": 0.001,
         "warmup_steps": 50,
         "decay_fraction": 0.3,
         "weight_decay": 0.02,

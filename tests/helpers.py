@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import xarray as xr
 
 from bbjax import worlds
 from bbjax.config.reading import load_settings
@@ -90,3 +91,26 @@ def drifting(count, frames, height, width, channels, seed=0):
     phase, tilt = rng.uniform(0, 6, (2, count, 1, 1, 1, channels))
     waves = np.sin(phase + 0.15 * t + (3 + tilt) * y / height + (9 - tilt) * x / width)
     return np.rint(255 * np.clip(0.5 + 0.6 * waves, 0, 1)).astype(np.uint8)
+
+
+def weather(frames=24, side=16):
+    """An xarray dataset of drifting waves, as temperature and as rain, every five minutes."""
+    waves = drifting(1, frames, side, side, 2)[0] / 255
+    times = np.datetime64("2026-05-01T00:00", "ns") + np.arange(frames) * np.timedelta64(5, "m")
+    dims = ("time", "y", "x")
+    variables = {
+        "temperature": (dims, 270 + 30 * waves[..., 0], {"units": "K"}),
+        "rain": (dims, 40 * waves[..., 1] ** 8, {"units": "mm h-1"}),
+    }
+    axes = {"y": ("y", 2.0 * np.arange(side)[::-1], {"units": "km"}), "x": 2.0 * np.arange(side)}
+    return xr.Dataset(variables, {"time": times, **axes})
+
+
+def file_for_each_time(dataset, folder):
+    """As an agency saves it: packed in integers, with a scalar time, under names in no order."""
+    folder.mkdir(exist_ok=True)
+    packed = {"dtype": "int16", "scale_factor": 0.01, "_FillValue": -1}
+    for index in range(dataset.sizes["time"]):
+        one = dataset.isel(time=index).rename(time="valid_time").reset_coords()
+        name = folder / f"{7919 * index % 101}.nc"
+        one.to_netcdf(name, encoding=dict.fromkeys(dataset.data_vars, packed))

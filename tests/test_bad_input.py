@@ -59,8 +59,8 @@ def test_nothing_is_unpickled(refused, refusal):
 @pytest.mark.parametrize(
     ("array", "reason"),
     [
-        (np.where(VIDEO > 250, np.nan, VIDEO), "NaN or infinite"),
-        (np.where(VIDEO > 250, np.inf, VIDEO), "NaN or infinite"),
+        (np.nan * VIDEO, "nothing but NaN"),
+        (np.where(VIDEO > 250, np.inf, VIDEO), "infinite"),
         (VIDEO[:, :0], "empty"),
         (np.arange(5), "not a video"),
         (VIDEO.astype(complex), "not pixels"),

@@ -8,12 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import xarray as xr
 from PIL import Image
 
-from bbjax.config.reading import load_settings
+from bbjax.config.reading import bundled_configs, load_settings
+from bbjax.data.io.reader import read_videos
+from bbjax.data.io.writer import Piece, write_videos
 from bbjax.main import parse
-from tests.helpers import CONFIGS, ROOT, results
+from tests.helpers import ROOT, drifting, results
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -53,6 +57,34 @@ def test_from_a_folder_of_videos_to_a_forecast(cli):
     assert scores["protocol"]["balls"] is None
     with Image.open("future.gif") as future:
         assert (future.size, future.n_frames) == ((48, 48), 50)
+
+
+def test_from_radar_files_to_a_netcdf_forecast(cli):
+    # The next test trains `flow`, which is slow to compile. Here the shipped weights are scored.
+    scoring = {"train": "eval", "--config=nowcast:tune": "--model=nowcast"}
+    follow("radar.md", cli, {"192": "32"} | scoring, report=False)
+    best, members = (xr.load_dataset(name).rain for name in ("next.nc", "members.nc"))
+    assert best.units == "mm/h" and best.time[-1] == np.datetime64("2026-06-01T16:55")
+    assert members.dims == ("member", "time", "y", "x") and members.std("member").mean() > 0.01
+    scores = results(Path("runs/radar"))
+    crps, mae = scores["ensemble"]["scores"]["rain"]["crps"], scores["rollout"]["rain mae"]
+    assert (
+        crps["mean"]
+        < mae["mean"]
+        < scores["baselines"]["last_frame"]["rollout"]["rain mae"]["mean"]
+    )
+
+
+def test_from_a_movie_to_a_forecast_movie(cli):
+    frames = drifting(1, 72, 32, 64, 3) / 255
+    write_videos(Path("street.mp4"), frames.shape, [Piece(0, 0, frames)])
+    smaller = {"--config=flow:quick": "--config=flow:smoke"}
+    smaller["--config.data.resize=136,320"] = "--config.data.resize=16,32"
+    follow("footage.md", cli, smaller, report=False)
+    scores = results(Path("runs/street"))
+    still = scores["baselines"]["last_frame"]["one_step"]["mse"]["mean"]
+    assert scores["one_step"]["mse"]["mean"] < 0.9 * still
+    assert read_videos("next.mp4").read().shape == (1, 10, 16, 32, 3)
 
 
 def test_a_model_in_one_file_and_one_config(cli):
@@ -100,7 +132,11 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 def test_every_config_key_is_documented():
     text = (ROOT / "docs" / "configs.md").read_text(encoding="utf-8")
-    keys = {key for name in CONFIGS for key in load_settings(name).flat()}
+    settings = [
+        *map(load_settings, bundled_configs()),
+        load_settings("steady", {"data.source": "mixed"}),
+    ]
+    keys = {key for one in settings for key in one.flat()}
     assert [key for key in keys if f"`{key}`" not in text] == []
 
 

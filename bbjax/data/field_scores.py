@@ -52,4 +52,5 @@ def radial_spectrum(fields: np.ndarray) -> np.ndarray:
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.stack([part.sum(_PLANE, dtype=float) for part in (above, below)], -1)
+    sums = (part.sum(_PLANE, dtype=float) for part in (above, below))
+    return np.stack(np.broadcast_arrays(*sums), -1)

@@ -1,0 +1,66 @@
+"""Drawing several futures, and the shipped models of the harder worlds."""
+
+import numpy as np
+import pytest
+
+import bbjax
+from bbjax.data.field_scores import crps_sums
+from bbjax.nn.covers import find_covers
+from bbjax.runs import predictor
+from bbjax.runs.predictor import Predictor
+from tests.helpers import drifting, split_of, untrained
+
+
+def test_a_deterministic_model_says_so(balls, refusal):
+    np.save("a.npy", balls.frames[:1, :10])
+    command = ["predict", "--model=steady", "--input=a.npy", "--output=b.npy", "--samples=8"]
+    assert "only one future" in refusal(*command)
+    assert "only one future" in refusal("train", "--config=lstm:smoke", "--config.eval.samples=2")
+
+
+def test_a_model_that_samples_need_not_declare_it():
+    model, variables, _ = untrained("dtsbn:smoke", (8, 8, 1))
+    members = Predictor(model, variables).predict(drifting(2, 4, 8, 8, 1) / 255, 2, samples=3)
+    assert members.shape == (3, 2, 2, 8, 8, 1) and len(np.unique(members, axis=0)) == 3
+
+
+def test_steady_ensemble_beats_steady_and_each_member_follows_its_own_video(balls, cli):
+    context, truth = balls.frames[:, :10], balls.frames[:, 10:30]
+    np.save("a.npy", context)
+    cli("predict", "--model=steady_ensemble", "--input=a.npy", "--output=b.npy", "--samples=4")
+    members = np.load("b.npy")
+    assert members.shape == (4, *truth.shape) and np.square(members - truth)[:, :, 0].max() < 0.5
+    crps = np.divide(*crps_sums(members[..., 0], truth[..., 0]).sum((0, 1)))
+    assert crps < np.abs(bbjax.load("steady").predict(context, 20) - truth).mean()
+
+
+def test_the_report_shows_the_members_and_their_scores(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def grainy(context, horizon):
+        return context[:, -1:] + rng.normal(0, 0.02, (len(context), horizon, *context.shape[2:]))
+
+    keys = {"eval.samples": 3, "eval.horizon": 2, "eval.long_videos": 0, "data.size": 16}
+    found = bbjax.evaluate(grainy, "steady:smoke", tmp_path, overrides=keys)["ensemble"]
+    assert found["scores"]["pixels"]["spread_over_error"]["mean"] < 0.5
+    assert found["rank_histogram"][-1] > found["rank_histogram"][1]
+    page = (tmp_path / "report/index.html").read_text(encoding="utf-8")
+    assert all(text in page for text in ("Members of", "fair CRPS", "(optimistic)"))
+
+
+def test_only_the_curtain_is_taken_for_a_cover():
+    curtained, slow = split_of("test", 4, source="curtain"), split_of("test", 4, speed=0.0)
+    grey = (np.abs(curtained.read() - 0.5) < 0.01).all(1)
+    np.testing.assert_array_equal(find_covers(curtained.read()[:, :10]), grey)
+    assert grey.mean() == pytest.approx(0.3, abs=0.02) and not find_covers(slow.read()).any()
+
+
+def test_steady_worlds_knows_other_balls_and_what_is_behind_the_curtain(monkeypatch):
+    model, keys = bbjax.load("steady_worlds"), {"eval.videos": 16, "eval.window_stride": 30}
+    found = bbjax.suite(model, tests=["small", "curtain"], overrides=keys)
+    assert found["small"]["rollout"]["mse"]["mean"] < 20
+    assert found["curtain"]["rollout"]["came_out"]["mean"] >= 0.7
+    context = split_of("test", 16, source="curtain").read()[:, :10]
+    whole = model.predict(context, 3)
+    monkeypatch.setattr(predictor, "_CHUNK_FRAMES", 1)
+    np.testing.assert_allclose(model.predict(context, 3), whole, atol=1e-4)
