@@ -1,6 +1,6 @@
 """`flow`: for radar, fields and footage. Give it your videos with `--config.data.path`.
 
-    bbjax train --config=flow:quick --config.data.path=street.mp4    # 10 minutes on 2 cores
+    bbjax train --config=flow:quick --config.data.path=street.mp4    # 6 minutes of one core
 
 With no path it learns simulated rain. docs/flow.md has the scores.
 """
@@ -17,6 +17,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "context": 4,
         "horizon": 5,
         "augment": True,
+        "vary": True,
         "crop": 96,
         "optimizer": "soap",
         "learning_rate": 0.002,
@@ -37,9 +38,9 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant == "smoke":
         config.data.size = config.train.crop = 32
         config.model.width = 8
-        config.train.update(optimizer="adam", warmup_steps=2)
+        config.train.update(optimizer="adam", warmup_steps=2, vary=False)
     if variant == "quick":
         config.data.train_videos = 800
-        config.train.update(steps=2500, checkpoint_every=500)
+        config.train.update(steps=5000, checkpoint_every=500, log_every=250, crop=64)
         config.eval.window_stride = 1
     return config

@@ -20,12 +20,15 @@ _ONE_STEP = {
     "data.seed": 1,
     "data.worlds": "paper,mixed,mixed,gravity,mixed,paper,mixed,friction,mixed,gravity",
 }
+_CROWDED = {
+    "data.worlds": "paper,crowded,gravity,crowded,mixed,paper,crowded,gravity,crowded,friction"
+}
 
 
 def get_config(variant: str = "") -> ConfigDict:
     recipe = {
         "init_from": "steady",
-        "steps": 47_000,
+        "steps": 43_000,
         "batch_size": 8,
         "context": 7,
         "horizon": 7,
@@ -33,7 +36,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "optimizer": "muon",
         "learning_rate": 0.001,
         "warmup_steps": 50,
-        "decay_fraction": 0.3,
+        "decay_fraction": 0.235,
         "weight_decay": 0.02,
         "clip_norm": 1.0,
         "average": 0.99,
@@ -46,7 +49,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config = bbjax.base_config("steady_memory", variant, train=recipe, data=data)
     config.model.update(governor=0.0, noise=0.0)
     if variant == "":
-        config.train.stages = ({"steps": 30_000, **_ONE_STEP},)
+        config.train.stages = ({"steps": 30_000, **_ONE_STEP}, {"steps": 2000, **_CROWDED})
     if variant == "smoke":
         config.model.update(width=16, coarse_width=16, coarse_blocks=1, head=16)
         config.train.update(init_from="", warmup_steps=2, context=4, horizon=2)

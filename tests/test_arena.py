@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import bbjax
 from bbjax.worlds.balls import suite
 from bbjax.worlds.balls.arena import Arena
 from bbjax.worlds.balls.arena_measures import ArenaMeasures
@@ -92,7 +93,7 @@ def test_a_pass_counts_only_if_the_ball_was_known_hidden_and_untouched():
         facts = {k: v[:, context:] for k, v in measures.facts(frames, states).items()}
         scores = measures.score(predicted[:, context:], frames[:, context:], facts)
         found = measures.summarise(scores, True).get("came_out", {})
-        return found.get("mean"), found.get("of"), scores["position_error"][1, 12 - context]
+        return found.get("mean"), found.get("of"), scores["position_error counts"][1, 12 - context]
 
     assert came_out(frames, 10) == (1, 1, 0)
     assert came_out(frames * (np.arange(60) < 39)[:, None], 10)[:2] == (0, 1)
@@ -107,6 +108,14 @@ def test_the_suite_scores_a_function_and_the_oracle_is_far_ahead(cli, refusal):
     for row in printed.splitlines()[1:3]:
         ours, oracle, last = (float(cell) for cell in row.split()[1:10:3])
         assert ours == last > 5 * oracle
+    curtained = ["--config.data.source=curtain", "--config.eval.window_stride=30", *small]
+    found = bbjax.evaluate(
+        lambda c, n: 0 * c[:, :1].repeat(n, 1),
+        "steady",
+        "blank",
+        overrides=dict(flag[9:].split("=") for flag in curtained),
+    )
+    assert found["rollout"]["position_error"]["mean"] == pytest.approx(60 * 2**0.5)
     assert "no test moon" in refusal("suite", "--model=steady", "--tests=moon")
     assert "data.balls must be (lowest, highest)" in refusal(
         "eval", "--model=steady", "--config.data.source=mixed", "--config.data.balls=4,2"

@@ -7,16 +7,20 @@ import pytest
 import xarray as xr
 from PIL import Image
 
+from bbjax.data.io.netcdf_writer import write_forecast
 from bbjax.data.io.preparing import Preparation
 from bbjax.data.io.reader import open_videos
 from bbjax.data.io.stored import Request
 from bbjax.data.io.writer import Piece, write_videos
 from bbjax.data.scaling import Channel, Scale, fitted
+from bbjax.data.splitting import assign
 from bbjax.data.units import in_units_of
+from bbjax.data.videos import Video
 from bbjax.errors import UserError
 from tests.helpers import drifting, file_for_each_time, weather
 
 BOTH = "temperature,rain"
+RAIN = Scale((Channel("rain", "mm/h", 0, 200, 0.5),))
 
 
 def read(path, key="", **options):
@@ -43,6 +47,10 @@ FORMS = {
     "other names": lambda d, path: d.rename(time="when", y="j", x="i").to_netcdf(path),
     "one level": lambda d, path: d.expand_dims(height=[2.0], axis=1).to_netcdf(path),
     "no stamps": lambda d, path: d.drop_vars("time").to_netcdf(path),
+    "WRF's times": lambda d, path: d.rename(time="Time").rename_vars(Time="XTIME").to_netcdf(path),
+    "one forecast's steps": lambda d, path: (
+        d.rename(time="step").expand_dims("time").to_netcdf(path)
+    ),
     "no leap years": lambda d, path: d.convert_calendar("noleap").to_netcdf(path),
     "a file for each time": lambda d, path: file_for_each_time(d, path),
 }
@@ -63,9 +71,61 @@ def test_a_gap_in_time_or_an_empty_frame_ends_a_video(tmp_path):
     (tmp_path / "days").mkdir()
     for name, part in (("b.nc", slice(5)), ("a.nc", slice(5, None))):
         dataset.isel(time=part).to_netcdf(tmp_path / "days" / name)
-    videos = read(tmp_path / "days")
+    videos = read(tmp_path / "days", cut=True)
     assert videos.lengths.tolist() == [3, 4, 3]
     np.testing.assert_allclose(videos.items[1].raw()[..., 0], dataset.rain[3:7], rtol=1e-6)
+
+
+def test_a_recording_runs_on_across_folders_and_restarts(tmp_path):
+    dataset = weather(9)[["rain"]]
+    for day, part in (("b", slice(5)), ("a", slice(4, None))):
+        (tmp_path / day).mkdir()
+        dataset.isel(time=part).rename(time="Time").rename_vars(Time="XTIME").to_netcdf(
+            tmp_path / day / "out.nc"
+        )
+    np.testing.assert_allclose(read(tmp_path).raw()[0, ..., 0], dataset.rain, rtol=1e-6)
+
+
+def test_the_default_fill_and_values_outside_the_valid_range_are_missing(tmp_path):
+    rain = weather(2).rain
+    rain[0, 0, 0], rain[1, 0, 0] = 9.969209968386869e36, -999
+    rain.assign_attrs(valid_min=0.0).to_netcdf(tmp_path / "a.nc")
+    assert np.argwhere(np.isnan(read(tmp_path / "a.nc").raw()[0])).tolist() == [
+        [0] * 4,
+        [1, 0, 0, 0],
+    ]
+
+
+@pytest.mark.parametrize("lengths", [(500, 30), (30, 30, 1000), (1000, 20, 20)])
+def test_gaps_in_time_do_not_upset_the_shares(lengths):
+    items = [Video(None, "THWC", length, grid=True) for length in lengths]
+    spans = assign(items, (16, 16))
+    order = [
+        (s.video, s.start + n) for part in spans.values() for s in part for n in range(s.length)
+    ]
+    shares = [sum(span.length for span in part) / sum(lengths) for part in spans.values()]
+    assert order == sorted(set(order)) and shares == pytest.approx([0.8, 0.1, 0.1], abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("stamps", "calendar", "expected"),
+    [
+        (["2001-11-16", "2001-12-16T12"], "noleap", ["2002-01-16 12", "2002-02-15 00"]),
+        (["2001-11-15", "2001-12-15"], None, ["2002-01-15 00", "2002-02-15 00"]),
+        (["2001-11-30", "2001-12-31"], None, ["2002-01-31 00", "2002-02-28 00"]),
+    ],
+)
+def test_a_monthly_forecast_is_valid_by_the_calendar(stamps, calendar, expected, tmp_path):
+    dataset = weather(2)[["rain"]].assign_coords(time=np.array(stamps, "M8[ns]"))
+    (dataset.convert_calendar(calendar) if calendar else dataset).to_netcdf(tmp_path / "a.nc")
+    videos = open_videos(tmp_path / "a.nc", "", Request()).as_field(RAIN)
+    write_forecast(
+        tmp_path / "b.nc", (1, 1, 2, 16, 16, 1), [Piece(0, 0, videos.raw())], videos, 1, ""
+    )
+    assert (
+        xr.load_dataset(tmp_path / "b.nc").time.dt.strftime("%Y-%m-%d %H").values.tolist()
+        == expected
+    )
 
 
 def test_members_are_videos_and_levels_are_channels(tmp_path):
@@ -116,10 +176,12 @@ def test_frames_are_thinned_greyed_and_resized_alike_in_every_form(form, tmp_pat
         np.testing.assert_allclose(found, expected[frames], atol=0.501)
 
 
-def test_a_resized_pixel_is_missing_if_any_of_its_own_is(holed):
+def test_a_resized_pixel_is_missing_if_most_of_its_own_are(holed):
     frame = holed.rain[0].to_numpy()
+    frame[9, 9] = np.nan
     found = Preparation((8, 8)).apply(frame[..., None])[..., 0]
-    np.testing.assert_allclose(found, frame.reshape(8, 2, 8, 2).mean((1, 3)), rtol=1e-5)
+    expected = np.ma.masked_invalid(frame).reshape(8, 2, 8, 2).mean((1, 3)).filled(np.nan)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
 def test_a_movie_is_not_held_in_memory(tmp_path):
@@ -146,10 +208,11 @@ def test_each_channel_gets_the_scale_that_suits_it_and_comes_back_whole(holed):
     values, labels = channels(holed), [("temperature", "K"), ("rain", "mm/h")]
     scale = fitted([values[:4], values[4:]], labels, "auto")
     temperature, rain = scale.channels
-    assert temperature[2:] == pytest.approx((262.5, 307.5, 0)) and rain.low == 0 < rain.knee
+    assert temperature[2:5] == pytest.approx((262.5, 307.5, 0)) and rain.low == 0 < rain.knee
     expected = np.log(1 + values[..., 1] / rain.knee) / np.log(1 + 80 / rain.knee)
     np.testing.assert_allclose(scale.to_unit(values)[..., 1], expected, atol=1e-6)
     np.testing.assert_allclose(scale.from_unit(scale.to_unit(values)), values, 1e-5, 1e-5)
+    assert fitted([values - 1e-9], labels, "auto").channels[1].knee
     with pytest.raises(UserError, match="cannot be log"):
         fitted([values - 1], labels, "linear,log")
 
@@ -158,8 +221,8 @@ def test_each_channel_gets_the_scale_that_suits_it_and_comes_back_whole(holed):
     ("unit", "amount"), [("mm hr^-1", 6), ("kg m-2 s-1", 6 / 3600), ("kg m-2", 0.6), ("", 6)]
 )
 def test_the_same_rain_in_other_units_looks_the_same_to_a_model(unit, amount):
-    scale = Scale((Channel("rain", "mm/h", 0, 200, 0.5),))
+    scale = in_units_of(RAIN, [("tuned", "mm")], 0.25, "b.nc") if unit else RAIN
     theirs = in_units_of(scale, [("precipitation", unit)], 0.1, "a.nc")
-    assert theirs.to_unit(np.array([amount])) == pytest.approx(scale.to_unit(np.array([6.0])))
+    assert theirs.to_unit(np.array([amount])) == pytest.approx(RAIN.to_unit(np.array([6.0])))
     with pytest.raises(UserError, match="in dBZ, but the model takes mm/h"):
-        in_units_of(scale, [("reflectivity", "dBZ")], 0.1, "a.nc")
+        in_units_of(RAIN, [("reflectivity", "dBZ")], 0.1, "a.nc")

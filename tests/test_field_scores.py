@@ -50,12 +50,21 @@ def test_the_spectrum_and_the_crps_are_pysteps(showers):
 
 
 def test_a_forecast_is_matched_with_the_truth_by_its_times(cli, refusal):
-    observed = weather(8)[["temperature"]]
-    observed.to_netcdf("observed.nc")
-    (observed.isel(time=slice(3, 6)) + 2).to_netcdf("forecast.nc")
+    observed = weather(8)
+    observed.drop_isel(time=5).to_netcdf("observed.nc")
+    forecast = observed[["temperature"]].isel(time=[1, 3, 5, 7]) + 2
+    forecast.to_netcdf("forecast.nc")
     found = json.loads(cli("score", "--input=forecast.nc", "--truth=observed.nc").out)
-    assert found["temperature rmse"]["by_step"] == pytest.approx([2, 2, 2], rel=1e-4)
-    assert "the forecast's times" in refusal("score", "--input=observed.nc", "--truth=forecast.nc")
+    assert [error and round(error, 3) for error in found["temperature rmse"]["by_step"]] == [
+        2,
+        2,
+        None,
+        2,
+    ]
+    forecast.sortby("y").to_netcdf("flipped.nc")
+    forecast.assign_coords(time=forecast.time + np.timedelta64(1, "D")).to_netcdf("late.nc")
+    for name, cause in (("flipped", "y or x"), ("late", "none of the times")):
+        assert cause in refusal("score", f"--input={name}.nc", "--truth=observed.nc")
 
 
 def test_a_pooled_mean_of_equal_videos_has_the_usual_error():

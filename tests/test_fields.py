@@ -38,7 +38,8 @@ def test_the_scale_is_the_training_splits_and_scores_are_in_units(trained):
     run, dataset, _ = trained
     assert run.model.scale.channels[0].high == pytest.approx(307.5, abs=0.5)
     rollout, still = run.results["rollout"], run.results["baselines"]["last_frame"]["rollout"]
-    assert rollout["temperature mae"]["mean"] > 60  # The truth is not clipped to the scale.
+    assert rollout["temperature mae"]["mean"] > 60  # The truth is not clipped to the scale,
+    assert still["temperature mae"]["mean"] < 5  # and nor are the baselines.
     rain = dataset.rain[-8:].coarsen(x=2, y=2).reduce(np.mean).to_numpy().reshape(2, 4, 16, 16)
     expected = np.sqrt(np.nanmean(np.square(rain[:, 2:] - rain[:, 1:2])))
     assert still["rain rmse"]["mean"] == pytest.approx(expected, rel=1e-4)

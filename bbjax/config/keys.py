@@ -127,6 +127,7 @@ class TrainSettings:
     horizon: int = 8
     clip_start: str = "random"
     augment: bool = False
+    vary: bool = False
     crop: int = 0
     regime: str = "forced"
     level_steps: int = 3750

@@ -74,6 +74,9 @@ def _change_world(config: ConfigDict, source: str) -> None:
             for key in worlds.default_options(old).keys() & config.data.keys():
                 del config.data[key]
             config.data.update(worlds.default_options(source))
+        gone = [f"data.{key}" for key in worlds.default_options(old)]
+        stages = config.train.get("stages", ())
+        config.train.stages = tuple({k: v for k, v in s.items() if k not in gone} for s in stages)
 
 
 def call_config(spec: str, bundled: Path = CONFIG_DIR) -> tuple[Any, str, Path]:

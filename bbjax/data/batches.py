@@ -14,6 +14,7 @@ class Batches:
     def __init__(self, videos: Videos, settings: Settings) -> None:
         self.videos, self.noise, self._settings = videos, settings.data.noise, settings
         self.frame_shape = settings.train.cropped(videos.frame_shape)
+        self.varies = settings.train.vary and not videos.scale
         # The paper's habit of using only a video's first frames would waste a user's recording.
         self._at_start = settings.train.clip_start == "first" and not settings.data.path
         # A longer video comes up more often in an epoch, so that all frames count about alike.
@@ -26,7 +27,9 @@ class Batches:
     def __call__(self, step: int) -> np.ndarray:
         picks, rng = self._draw(step)
         clips = np.stack([self._clip(self._window(rng), *pick) for pick in picks.tolist()])
-        return add_noise(self.videos.to_unit(clips), self.noise, rng)
+        clips = self.videos.to_unit(clips)
+        clips = np.stack([_varied(clip, rng) for clip in clips]) if self.varies else clips
+        return add_noise(clips, self.noise, rng)
 
     def picks(self, step: int) -> np.ndarray:
         """`[batch, 5]`: each clip's video, its first frame, and -1 for each reflection to make."""
@@ -62,3 +65,10 @@ class Batches:
         clip = self.videos.items[video].span(start, self._settings.train.clip_frames).raw(*window)
         clip = clip[:, ::rows, ::columns]
         return clip.swapaxes(1, 2) if transpose < 0 and clip.shape[1] == clip.shape[2] else clip
+
+
+def _varied(clip: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """In other colours, and forward or back, lest a short film be learnt by heart."""
+    contrast, (time, sign) = rng.uniform(0.5, 1), rng.choice((-1, 1), 2).tolist()
+    centred = clip[::time, ..., rng.permutation(clip.shape[-1])] - 0.5
+    return 0.5 + sign * contrast * centred + (1 - contrast) * rng.uniform(-0.5, 0.5)

@@ -9,7 +9,6 @@ import numpy as np
 from bbjax.averages import pooled_ratio
 from bbjax.data import field_scores
 from bbjax.data.measures import Measures, Scores
-from bbjax.data.scaling import Scale
 from bbjax.errors import UserError, require
 
 _SPECTRA = "spectra "
@@ -37,7 +36,6 @@ class FieldMeasures(Measures):
         labels: Each channel's name and unit.
         thresholds: For the CSI and the FSS, as `thresholds_by_channel` reads them.
         neighbourhood: The side of the FSS's squares, in pixels.
-        scale: Of predictions, if they come in [0, 1].
     """
 
     def __init__(
@@ -45,20 +43,21 @@ class FieldMeasures(Measures):
         labels: Sequence[tuple[str, str]],
         thresholds: str,
         neighbourhood: int,
-        scale: Scale | None = None,
     ) -> None:
         self._levels = thresholds_by_channel(thresholds, [name for name, _ in labels])
         require(neighbourhood >= 1, "the neighbourhood must be at least 1 pixel")
-        self._side, self._scale = neighbourhood, scale
+        self._side = neighbourhood
         fields = [{"name": n, "unit": u, "thresholds": self._levels[n]} for n, u in labels]
         super().__init__(description={"fields": fields, "neighbourhood": neighbourhood})
 
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
-        """The truth is `facts["values"]`, which no scale has clipped."""
-        predicted = self._scale.from_unit(predicted) if self._scale else predicted
+        """The facts are both in their units, where no scale has clipped them."""
+        return self.in_units(facts["forecast"], facts["observed"])
+
+    def in_units(self, predicted: np.ndarray, truth: np.ndarray) -> Scores:
         scores: Scores = {}
         for channel, (name, levels) in enumerate(self._levels.items()):
-            pair = predicted[..., channel], facts["values"][..., channel]
+            pair = predicted[..., channel], truth[..., channel]
             sums = field_scores.error_sums(*pair)
             for level in levels:
                 sums[f"csi {level:g}"] = field_scores.csi_sums(*pair, level)

@@ -23,9 +23,11 @@ class Measures:
         description: What the results record of the videos, under `protocol`.
         units: Each metric to be averaged, with its unit.
         in_paper_unit: Whether MSE is customarily given in the paper's unit, and not per pixel.
+        has_readout: Whether it has `readout_examples`.
     """
 
     in_paper_unit = False
+    has_readout = False
 
     def __init__(
         self, metrics: Mapping[str, Metric] | None = None, description: dict[str, Any] | None = None

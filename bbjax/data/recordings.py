@@ -20,7 +20,6 @@ from bbjax.errors import require
 log = logging.getLogger(__name__)
 
 IN_MEMORY = "<arrays "  # `data.path` starts so in a run that was given arrays.
-_SAMPLE_VIDEOS = 16
 
 
 class Recordings(Source):
@@ -77,7 +76,7 @@ class Recordings(Source):
         return hashlib.sha256(repr(frames).encode()).hexdigest()[:16]
 
     def measures(self, videos: Videos) -> Measures:
-        return self._recognise(videos.read(0, _SAMPLE_VIDEOS))
+        return self._recognise(next(videos.groups())[1].read())
 
     def require_unseen(self, split: str, trained_on: Manifest) -> None:
         """Refuses a split with frames on which another run has trained."""

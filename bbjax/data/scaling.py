@@ -12,6 +12,7 @@ from bbjax.errors import require
 log = logging.getLogger(__name__)
 
 _MARGIN = 0.25  # Of the training range, kept free on each side for what later frames may bring.
+_ROUNDING = 1e-4  # Of the largest value. Packing in integers moves a zero by less.
 _SAMPLE = 2**14  # Values from each block of frames.
 
 
@@ -20,6 +21,7 @@ class Channel(NamedTuple):
 
     Attributes:
         knee: 0 for a linear scale. Otherwise it is logarithmic from about so far above `low`.
+        hours: For a depth of rain, the time in which it falls, if that is known.
     """
 
     name: str
@@ -27,12 +29,13 @@ class Channel(NamedTuple):
     low: float
     high: float
     knee: float = 0.0
+    hours: float = 0.0
 
     def to_unit(self, values: np.ndarray) -> np.ndarray:
-        above, span = values.clip(self.low, self.high) - self.low, self.high - self.low
+        above, span = values - self.low, self.high - self.low
         if not self.knee:
             return np.asarray(above / span)
-        return np.asarray(np.log1p(above / self.knee) / float(np.log1p(span / self.knee)))
+        return np.asarray(np.log1p(above.clip(0) / self.knee) / float(np.log1p(span / self.knee)))
 
     def from_unit(self, values: np.ndarray) -> np.ndarray:
         span = self.high - self.low
@@ -59,18 +62,21 @@ class Scale:
         return tuple(dict.fromkeys(channel.name.partition("[")[0] for channel in self.channels))
 
     def warn_if_clipped(self, values: np.ndarray) -> None:
-        for number, (name, unit, low, high, _) in enumerate(self.channels):
+        for number, (name, unit, low, high, *_) in enumerate(self.channels):
             least, most = (end.reduce(values[..., number], None) for end in (np.fmin, np.fmax))
-            if least < low or most > high:
+            if least < low - _ROUNDING * (high - low) or most > high:
                 log.warning(
                     "%s runs from %g to %g, but the model sees only from %g to %g.",
                     *(f"{name} {unit and f'({unit})'}".strip(), least, most, low, high),
                 )
 
     def to_unit(self, values: np.ndarray) -> np.ndarray:
+        return self.unclipped(values).clip(0, 1)
+
+    def unclipped(self, values: np.ndarray) -> np.ndarray:
         values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
         parts = [c.to_unit(values[..., n]) for n, c in enumerate(self.channels)]
-        return np.stack(parts, -1).astype(np.float32, copy=False).clip(0, 1)
+        return np.stack(parts, -1).astype(np.float32, copy=False)
 
     def from_unit(self, values: np.ndarray) -> np.ndarray:
         return np.stack([c.from_unit(values[..., n]) for n, c in enumerate(self.channels)], -1)
@@ -104,6 +110,7 @@ def _channel(label: tuple[str, str], kind: str, sample: np.ndarray, ends: np.nda
     require(not np.isnan(ends).all(), f"{label[0]} is missing all through the training frames")
     low, high, positive = float(np.nanmin(ends)), float(np.nanmax(ends)), sample[sample > 0]
     usual = float(np.median(positive)) if len(positive) else high
+    low = 0.0 if -_ROUNDING * high < low < 0 else low
     if kind == "auto":  # Rain and its like: never negative, and at times many times the usual.
         kind = "log" if low >= 0 and high > 10 * usual else "linear"
     if kind == "log":

@@ -72,7 +72,9 @@ def assign(
             log.warning("Leaving out %d videos of under %d frames.", short, needed)
     pool, how = spans["train"], "by video" if len(groups) == 1 else "by name"
     counts = {split: max(1, int(len(pool) * share + 1e-9)) for split, share in open_shares.items()}
-    if sum(counts.values()) < len(pool):
+    if _is_broken_recording([items[span.video] for span in pool]):
+        spans, how = spans | _from_the_end(pool, open_shares, *clip_frames), "by time"
+    elif sum(counts.values()) < len(pool):
         for split in reversed(counts):
             pool, spans[split] = pool[: -counts[split]], pool[-counts[split] :]
         spans["train"] = pool
@@ -98,6 +100,26 @@ def _by_split(items: Sequence[Video]) -> dict[str, list[int]]:
         loose or "train" in groups, f"there are {' and '.join(groups)} videos, but none to train on"
     )
     return dict(groups) | ({"train": loose} if loose else {})
+
+
+def _is_broken_recording(videos: Sequence[Video]) -> bool:
+    """Gaps in time leave pieces of any length, which a count of videos would share out badly."""
+    pieces = any(video.grid or video.start for video in videos)
+    return pieces and len({video.length for video in videos}) > 1
+
+
+def _from_the_end(pool: list[Span], shares: dict[str, float], train: int, held: int) -> Spans:
+    left, total, spans = list(pool), sum(span.length for span in pool), Spans()
+    for split in reversed(shares):
+        wanted, spans[split] = max(held, int(total * shares[split])), []
+        while left and wanted >= held:
+            video, start, length = left.pop()
+            taken = min(length, wanted)
+            left += [Span(video, start, length - taken)] * (length - taken >= max(train, held))
+            spans[split].insert(0, Span(video, start + length - taken, taken))
+            wanted -= taken
+    require(left, f"the {total} frames between the gaps are too few for three splits")
+    return spans | {"train": left}
 
 
 def _by_time(whole: Span, shares: dict[str, float], train: int, held: int) -> dict[str, Span]:

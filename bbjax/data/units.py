@@ -32,16 +32,27 @@ def _converted(
     channel: Channel, label: tuple[str, str], step_hours: float | None, where: str
 ) -> Channel:
     (name, unit), (ours, theirs) = label, map(_spelt, (channel.unit, label[1]))
-    if not ours or not theirs or ours == theirs:
-        return channel._replace(name=name if unit else channel.name, unit=unit or channel.unit)
-    rate = 1 / step_hours if theirs in _DEPTHS and step_hours else _RATES.get(theirs)
-    hint = ", as in (10 ** (dBZ / 10) / 200) ** (1 / 1.6)" * (theirs == "dbz")
+    rates = _rate(ours, channel.hours), _rate(theirs, step_hours)
+    if rates[0] and rates[1]:
+        sizes = (rates[0] / rates[1] * value for value in (channel.low, channel.high, channel.knee))
+        return Channel(name, unit, *sizes, *[step_hours or 0.0] * (theirs in _DEPTHS))
+    hint = ", as in (10 ** (dBZ / 10) / 200) ** (1 / 1.6)" * (theirs == "dbz" and ours in _RATES)
     require(
-        ours in _RATES and rate,
+        are_alike(ours, theirs),
         f"{where} has {name} in {unit}, but the model takes {channel.unit}: convert it{hint}",
     )
-    factor = _RATES[ours] / (rate or 1)
-    return Channel(name, unit, *(factor * value for value in channel[2:]))
+    return channel._replace(name=name, unit=unit) if unit else channel
+
+
+def are_alike(first: str, second: str) -> bool:
+    """Whether two units are spellings of one, or either is not given."""
+    units = [_spelt(first), _spelt(second)]
+    meanings = {"depth" if unit in _DEPTHS else _RATES.get(unit, unit) for unit in units}
+    return len(meanings) == 1 or not all(units)
+
+
+def _rate(unit: str, hours: float | None) -> float | None:
+    return 1 / hours if unit in _DEPTHS and hours else _RATES.get(unit)
 
 
 def _spelt(unit: str) -> str:

@@ -79,9 +79,7 @@ def scorer_for(
 ) -> Scorer:
     added = named_metrics(scoring.metrics) | dict(metrics or {})
     if scale := source.scale:
-        return Scorer(
-            FieldMeasures(scale.labels, scoring.thresholds, scoring.neighbourhood, scale), added
-        )
+        return Scorer(FieldMeasures(scale.labels, scoring.thresholds, scoring.neighbourhood), added)
     require(not scoring.thresholds, "eval.thresholds is for fields: set data.scale")
     return Scorer(source.measures(source.split(scoring.split, _SAMPLE_VIDEOS)), added)
 
@@ -99,20 +97,31 @@ def evaluate(
     simple, references = baselines(source), source.references(scoring.context)
     taken = [name for name in references if name in (*simple, *_RESERVED)]
     require(not taken, f"a reference cannot be named {', '.join(taken)}")
-    forecasts = {"model": _seeded(model, seed), **simple}
+    forecast = _seeded(model, seed)
     parts: dict[str, dict[str, list[Scores]]] = collections.defaultdict(dict)
     light, groups = np.zeros(2), list(videos.groups())
     for first, group in bar(groups, desc="scoring", leave=False):
         truth = group.read()
         shown, facts = source.shown(truth, first), scorer.measures.facts(truth, group.states)
-        if source.scale:
-            facts["values"] = group.raw()
-        found = _all_predictions(forecasts, references, shown, scoring)
+        forecasts, plain = {"model": forecast}, shown
+        if source.scale:  # A baseline needs no scale, and so must not suffer from its limits.
+            facts["observed"] = group.raw()
+            plain = shown + source.scale.unclipped(facts["observed"]) - truth
+        found = itertools.chain(
+            _all_predictions(forecasts, references, shown, scoring),
+            _all_predictions(simple, {}, plain, scoring),
+        )
         if group.states:  # True frames against true states: what measuring itself costs.
             frames = list(range(scoring.context, scoring.clip_frames))
             found = itertools.chain(found, [("floor", "rollout", frames, truth[:, frames])])
         for name, protocol, frames, predicted in found:
-            scores = scorer.score(predicted, truth[:, frames], _at(facts, frames))
+            known = _at(facts, frames)
+            if source.scale:
+                known["forecast"], predicted = (
+                    source.scale.from_unit(predicted),
+                    predicted.clip(0, 1),
+                )
+            scores = scorer.score(predicted, truth[:, frames], known)
             parts[name].setdefault(protocol, []).append(scores)
             if (name, protocol) == ("model", "one_step"):
                 light += [np.square(predicted).sum(), np.nansum(np.square(truth[:, frames]))]

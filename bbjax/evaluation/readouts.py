@@ -67,9 +67,9 @@ def linear_readouts(
         return _states(model, predictor.variables, context) | fresh | pixels
 
     videos = source.split("train", _FITTED_VIDEOS), source.split(scoring.split, _SCORED_VIDEOS)
-    if not videos[0].states:
-        return {}
     measures = source.measures(videos[0])
+    if not (videos[0].states and measures.has_readout):
+        return {}
     fitted, scored = (_examples(layers_of, part, measures, scoring.context) for part in videos)
     return {
         "fitted_videos": len(videos[0]),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bbjax import plugins, worlds
-from bbjax.averages import mean_and_error
+from bbjax.averages import finite_mean, mean_and_error
 from bbjax.data.measures import Measures, Metric, Scores, in_blocks
 from bbjax.errors import require
 from bbjax.evaluation import pixels
@@ -37,12 +37,14 @@ class Scorer:
         """Each metric over all frames and by step, and what the source makes of them.
 
         A mean over a failed frame has no value: leaving the frame out would reward the failure.
+        A measure that does not apply to every frame says to which, under `NAME counts`.
         """
         summary: dict[str, Any] = {}
         for name, unit in self._units.items():
             values = np.where(np.isnan(scores[name]), np.inf, scores[name])
+            values = np.where(scores.get(f"{name} counts", True), values, np.nan)
             steps = mean_and_error(values)
-            summary[name] = mean_and_error(values.mean(1)) | {
+            summary[name] = mean_and_error(finite_mean(values, 1)) | {
                 "unit": unit,
                 "by_step": steps["mean"],
                 "by_step_standard_error": steps["standard_error"],

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from bbjax import worlds
 from bbjax.config.keys import Settings
 from bbjax.config.reading import Config, load_settings, with_overrides
 from bbjax.data.measures import Forecast, Metric
@@ -123,6 +124,8 @@ def _same_videos(source: Source, own: Recipe) -> bool:
 def _changes(settings: Settings, own: Settings, same_videos: bool = False) -> dict[str, Any]:
     """The keys in which a test differs from another. Where videos are kept is no matter."""
     now, before = (s.comparable() for s in (settings, own))
+    if now["data.source"] != before["data.source"]:  # Its keys count from that world's defaults.
+        before |= {f"data.{k}": v for k, v in worlds.default_options(settings.data.source).items()}
     places = ("cache_dir", "path") if same_videos else ("cache_dir",)
     keys = (key for key in now if key.startswith(_ANOTHER_TEST) and not key.endswith(places))
     return {key: now[key] for key in keys if now[key] != before.get(key, now[key])}

@@ -93,14 +93,15 @@ def _as_in_training(opened: Opened, given: str, recipe: Recipe) -> Videos:
 
 
 def _ends(videos: Videos, context: int | None, usual: int) -> Videos:
-    """The last frames of each video. What came before a gap in time is of no use."""
-    latest = [v for v in videos.items if v.start + v.length == v.array.shape[v.layout.index("T")]]
-    count = len({(id(video.array), video.index) for video in videos.items})
-    require(len(latest) == count, "the last frame of a video is all NaN: leave it out")
-    shortest = min(video.length for video in latest)
+    """The last frames of each video."""
+    shortest = int(videos.lengths.min())
     frames = context or min(shortest, usual)
     require(frames <= shortest, f"--context is {frames}, but a video has only {shortest} frames")
-    return videos.with_items([video.span(video.length - frames, frames) for video in latest])
+    ends = [video.span(video.length - frames, frames) for video in videos.items]
+    for number, video in enumerate(ends if videos.has_gaps else ()):
+        empty = np.isnan(video.raw()).all((1, 2, 3))
+        require(not empty.any(), f"one of the last {frames} frames of video {number} is all NaN")
+    return videos.with_items(ends)
 
 
 def _pieces(

@@ -34,6 +34,7 @@ def suite(
     require(not unknown, f"the suite has no test {unknown}; it has {', '.join(worlds.TESTS)}")
     fixed = ", ".join(key for key in overrides or {} if key.startswith("data."))
     require(not fixed, f"the suite's videos are fixed: for {fixed}, use eval")
+    label = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     if isinstance(model, str) and ":" in model and not os.path.exists(model):
         require(not builtin_only, f"{model} is code that is not built in, so it is refused")
         name, model = model, plugins.find("function", model)
@@ -45,9 +46,9 @@ def suite(
     results = {}
     for name in tests or worlds.TESTS:
         log.info("Scoring on %s.", name)
-        keys = _PROTOCOL | dict(overrides or {}) | worlds.TESTS[name]
-        if not int(keys["eval.long_videos"]):
+        keys = _PROTOCOL | worlds.TESTS[name] | dict(overrides or {})
+        if str(keys["eval.long_videos"]) == "0":
             del keys["eval.long_steps"]
         folder = local_path(workdir) / name if workdir else None
-        results[name] = evaluate(model, "steady", folder, None, keys, None, None, report).results
+        results[name] = evaluate(model, "steady", folder, None, keys, None, label, report).results
     return results

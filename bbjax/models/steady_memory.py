@@ -41,6 +41,7 @@ class SteadyMemory(Steady):
     Attributes:
         code: Channels of the summary of the context, which every later frame is told.
         covered: The share of training clips over which it draws a cover, to learn what is under.
+            At 0 it takes nothing for a cover, as videos with a grey ground need.
         drifted: The share in which it swells or shrinks the shapes that its free run starts from,
             to learn to bring them back. Without that they waste away over a long run.
     """
@@ -78,7 +79,8 @@ class SteadyMemory(Steady):
         return jnp.average(by_frame.mean(0), weights=lesson.weight[self.window - 1 :])
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        x, cover = self._folded(context), fold(find_covers(context), self.patch)
+        cover = fold(find_covers(context) & bool(self.covered), self.patch)
+        x = self._folded(context)
         (memory, frame), _, filled = self._through(x, cover)
         usual = motion(jnp.diff(filled, axis=1)).mean(1)
         window = memory.window._replace(usual_motion=usual, recent_motion=usual)

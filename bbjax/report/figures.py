@@ -126,13 +126,17 @@ def _fix_range(panel: Axes, logarithmic: bool) -> None:
     panel.set_ylim(0 if logarithmic else bottom, top)
 
 
+def _has_values(curves: Mapping[str, Any], name: str) -> bool:
+    return name in curves and any(value is not None for value in curves[name]["mean"])
+
+
 def long_run_curves(runs: Runs, styles: Mapping[str, Style]) -> Figure:
     found = {label: results["long_run"] for label, results in runs.items() if "long_run" in results}
     longest = max(found.values(), key=lambda long: long["steps"][-1])
     series = [(label, long["steps"], long["model"], styles[label]) for label, long in found.items()]
     series.append(("true videos", longest["steps"], longest["truth"], colours.TRUTH))
     measures = tables.long_run_measures(tables.presentation_of(runs))
-    measures = {name: how for name, how in measures.items() if name in longest["model"]}
+    measures = {name: how for name, how in measures.items() if _has_values(longest["truth"], name)}
     figure, axes = panels([title for title, _ in measures.values()], "steps ahead")
     for panel, (name, (_, scale)) in zip(axes, measures.items(), strict=True):
         for label, steps, curves, style in series:

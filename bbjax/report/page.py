@@ -1,5 +1,6 @@
 """One self-contained page for one run or several."""
 
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from bbjax.config.keys import DataSettings
 from bbjax.errors import require
 from bbjax.evaluation.baselines import beats_last_frame, failures
 from bbjax.evaluation.samples import Samples, load_samples
@@ -25,7 +27,7 @@ _TEMPLATES = jinja2.Environment(
 _BANDS = "Bands show the standard error over videos."
 _OFF_THE_AXIS = "The blank frame does not set the axes, and may lie outside them."
 _MOST_CHANNELS = 8
-_STORAGE_KEYS = ("source", "cache_dir", "train_videos")
+_STORAGE: dict[str, Any] = {"source": "", "cache_dir": "", "train_videos": 1}
 
 
 class Picture(NamedTuple):
@@ -220,6 +222,6 @@ def _on_one_test(runs: Collection[Results]) -> bool:
     def videos(found: Results) -> object:
         if marked and found["config"]["data"]["path"]:
             return found["data"]["fingerprint"]
-        return sorted((k, v) for k, v in found["config"]["data"].items() if k not in _STORAGE_KEYS)
+        return dataclasses.replace(DataSettings.from_dict(found["config"]["data"]), **_STORAGE)
 
     return len({repr([found["protocol"], videos(found)]) for found in runs}) == 1

@@ -58,7 +58,7 @@ def make_feed(videos: Videos, settings: Settings, mesh: Mesh) -> Feed:
 
     require(
         _is_plain(batches),
-        "data.noise, data.scale and train.crop act on the host: set train.feed=auto",
+        "data.noise, data.scale, train.vary and train.crop act on the host: set train.feed=auto",
     )
     frames = np.concatenate([video.raw()[..., : videos.frame_shape[-1]] for video in videos.items])
     starts = np.int32(np.cumsum(videos.lengths) - videos.lengths)
@@ -86,7 +86,7 @@ def _fits(batches: Batches, mesh: Mesh) -> bool:
 
 def _is_plain(batches: Batches) -> bool:
     whole = batches.frame_shape == batches.videos.frame_shape
-    return whole and not batches.noise and not batches.videos.scale
+    return whole and not (batches.noise or batches.varies or batches.videos.scale)
 
 
 def _mirrored(clip: jax.Array, reflections: jax.Array) -> jax.Array:

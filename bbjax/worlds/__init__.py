@@ -87,7 +87,9 @@ def read_data(
     prepare = Preparation(data.resize, data.every, data.grey)
     variables = scale.variables if scale else ()
     opened = open_videos(
-        origins, data.layout, Request(data.key, _FLAG, preparation=prepare, variables=variables)
+        origins,
+        data.layout,
+        Request(data.key, _FLAG, preparation=prepare, variables=variables, cut=True),
     )
     if scale or _scale_to_fit(data, opened.is_field):
         return opened.as_field(scale, trained_on)

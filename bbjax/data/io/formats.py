@@ -44,9 +44,31 @@ _NOT_VIDEOS = (
 
 
 def find(path: Path, request: Request) -> Iterator[tuple[Path, Stored]]:
-    """Each array, with its file or, if it is a folder of frames, its folder."""
+    """Each array, with its file or, if it is made of several, their folder."""
+    yield from _pictures(path, request)
+    # Fields join up across folders, such as one for each day, but not across the named splits.
+    named = itertools.groupby(_fields(path), lambda f: split_in(f.relative_to(path).as_posix()))
+    for split, group in named:
+        files = list(group)
+        found = netcdf.open_fields(files, request, _decoded)
+        yield from ((files[0] if split else path, stored) for stored in found)
+
+
+def _entries(folder: Path) -> list[Path]:
+    import natsort
+
+    visible = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
+    return natsort.natsorted(sorted(visible), key=lambda entry: entry.stem.casefold())
+
+
+def _fields(path: Path) -> list[Path]:
     if netcdf.is_field(path):
-        yield from ((path, stored) for stored in netcdf.open_fields([path], request, _decoded))
+        return [path]
+    return [file for entry in _entries(path) for file in _fields(entry)] if path.is_dir() else []
+
+
+def _pictures(path: Path, request: Request) -> Iterator[tuple[Path, Stored]]:
+    if netcdf.is_field(path):
         return
     if not path.is_dir():
         opener = _OPENERS.get(path.suffix.lower())
@@ -56,23 +78,14 @@ def find(path: Path, request: Request) -> Iterator[tuple[Path, Stored]]:
         require(path.stat().st_size, f"{path} is empty")
         yield from ((path, stored) for stored in _decoded(path, opener, request))
         return
-    import natsort
-
-    visible = [entry for entry in path.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
-    entries = natsort.natsorted(sorted(visible), key=lambda entry: entry.stem.casefold())
+    entries = [entry for entry in _entries(path) if not netcdf.is_field(entry)]
     frames = dict.fromkeys(filter(_is_frame, entries))
-    fields = dict.fromkeys(filter(netcdf.is_field, entries))
     known = [e for e in entries if e not in frames and (e.is_dir() or e.suffix.lower() in _OPENERS)]
-    videos = [found for entry in known if entry not in fields for found in find(entry, request)]
-    # Files that are named for a split stay apart, whatever their times.
-    for split, group in itertools.groupby(fields, lambda entry: split_in(entry.name)):
-        files = list(group)
-        found = netcdf.open_fields(files, request, _decoded)
-        videos += [(files[0] if split else path, stored) for stored in found]
+    videos = [found for entry in known for found in _pictures(entry, request)]
     require(
         not videos or len(frames) < 2, f"{path} holds both frames and videos: move one kind away"
     )
-    used = {*known, *fields, *(() if videos else frames)}
+    used = {*known, *(() if videos else frames)}
     if skipped := [
         e.name for e in entries if e not in used and e.suffix.lower() not in _NOT_VIDEOS
     ]:

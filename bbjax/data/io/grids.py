@@ -1,6 +1,7 @@
 """Which of an xarray dataset's variables are fields, and what each of their dimensions means."""
 
 import dataclasses
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 from bbjax.data.io.stored import MIN_FRAME_SIDE, Request
 from bbjax.errors import require
 
+_FILL = 9e36  # NetCDF's default fill for floats is just above this.
 _NAMES = {
-    "T": ("time", "t", "times", "valid_time", "step", "lead_time", "frame"),
+    "T": ("time", "t", "times", "valid_time", "step", "lead_time", "forecast_period", "frame"),
     "Y": ("y", "lat", "latitude", "rlat", "row", "south_north", "northing", "ny"),
     "X": ("x", "lon", "longitude", "rlon", "column", "col", "west_east", "easting", "nx"),
     "N": ("member", "number", "realization", "ensemble", "ens", "sample", "run", "video"),
@@ -43,12 +45,21 @@ class Grid:
     def labels(self) -> tuple[tuple[str, str], ...]:
         """Each channel's name and unit."""
         return tuple(
-            (name + (str(list(place)) if any(n > 1 for n in sizes) else ""), unit)
+            (
+                name + (str(list(place)) if place else ""),
+                str(self.template[name].attrs.get("units", "")),
+            )
             for name in self.variables
-            for unit in [str(self.template[name].attrs.get("units", ""))]
-            for sizes in [[self.template.sizes[dim] for dim in self.levels(name)]]
-            for place in np.ndindex(*sizes)
+            for place in itertools.product(
+                *(self.template[dim].data.tolist() for dim in self.levels(name))
+            )
         )
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether both have their pixels in the same places, as far as they say."""
+        pairs = ([grid.template.indexes.get(grid.axes[a]) for grid in (self, other)] for a in "YX")
+        given = ((a, b) for a, b in pairs if a is not None and b is not None)
+        return all(a.shape == b.shape and np.allclose(a, b, 1e-6, 1e-4) for a, b in given)
 
     @property
     def step_hours(self) -> float | None:
@@ -59,9 +70,25 @@ class Grid:
     def values(self, dataset: Any) -> np.ndarray:
         """`[..., H, W, C]`, where a time dimension leads if the dataset has one."""
         lead = [self.axes[axis] for axis in "TYX" if self.axes.get(axis) in dataset.dims]
-        parts = (dataset[name].transpose(*lead, ...).to_numpy() for name in self.variables)
+        parts = (_valid(dataset[name].transpose(*lead, ...)) for name in self.variables)
         flat = [part.reshape(*part.shape[: len(lead)], -1) for part in parts]
         return np.concatenate(flat, -1, dtype=np.float32)
+
+
+def _valid(variable: Any) -> np.ndarray:
+    """xarray masks neither what is outside a valid range, nor a fill that is not named."""
+    attrs, values = variable.attrs, variable.to_numpy()
+    limits = np.array(
+        attrs.get("valid_range", [attrs.get("valid_min", -_FILL), attrs.get("valid_max", _FILL)]),
+        float,
+    )
+    stated = (attrs[key] for key in ("valid_range", "valid_min", "valid_max") if key in attrs)
+    stored = values
+    if any(np.asarray(limit).dtype.kind in "iu" for limit in stated):  # They are then packed.
+        packing = variable.encoding
+        stored = (values - packing.get("add_offset", 0)) / packing.get("scale_factor", 1)
+        stored = np.rint(stored) if "scale_factor" in packing else stored
+    return np.where((stored < limits[0]) | (stored > limits[1]), np.nan, values)
 
 
 def grid_of(path: Path, dataset: Any, request: Request) -> Grid:
@@ -108,21 +135,21 @@ def _variables(path: Path, dataset: Any, request: Request) -> tuple[str, ...]:
 
 def _axes(path: Path, variable: Any) -> dict[str, str]:
     axes: dict[str, str] = {}
-    for dim in sorted(variable.dims, key=lambda dim: -variable.sizes[dim]):
+    for dim in variable.dims:
         named = (axis for axis, names in _NAMES.items() if dim.lower() in names)
         axis = "T" if _is_time(variable[dim]) else next(named, variable[dim].attrs.get("axis"))
         if axis in _NAMES:
             require(
-                axis not in axes or variable.sizes[dim] == 1,
+                axis not in axes,
                 f"{path}: both {axes.get(axis)} and {dim} of {variable.name} look like one axis; "
                 "select one place on either, and save that",
             )
-            axes.setdefault(axis, dim)
+            axes[axis] = dim
     rest = [dim for dim in variable.dims if dim not in axes.values()]
     for axis in "XY":  # With other names, the CF convention is that these come last.
         if axis not in axes and rest:
             axes[axis] = rest.pop()
-    timeless = "T" not in axes and any(variable.sizes[dim] > 1 for dim in rest)
+    timeless = "T" not in axes and rest
     require(
         "Y" in axes and "X" in axes and not (timeless and _times(variable.coords, None) is None),
         f"{path}: cannot tell the axes of {variable.name} {variable.dims}: name them time, y and x",
@@ -141,6 +168,9 @@ def _times(dataset: Any, dim: str | None) -> np.ndarray | None:
     dims = (dim,) if dim else ()
     own = {name: v for name, v in dataset.variables.items() if v.dims == dims}
     valid = [name for name, v in own.items() if v.attrs.get("standard_name") == "time"]
-    usual = (name for name in ("valid_time", *valid, dim, *_NAMES["T"]) if name in own)
+    dated = [name for name, v in own.items() if dim and _is_time(v)]
+    usual = (
+        name for name in ("valid_time", *valid, dim, *_NAMES["T"], "XTIME", *dated) if name in own
+    )
     found = next((own[name] for name in usual if own[name].dtype.kind not in "SU"), None)
     return None if found is None else np.atleast_1d(found.to_numpy())

@@ -1,5 +1,6 @@
 """NetCDF and Zarr, through xarray: one file, or a folder's files in the order of their times."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -26,11 +27,14 @@ class _Frame(NamedTuple):
     path: Path
     place: int
     time: Any
+    grid: Grid
 
 
 def is_field(path: Path) -> bool:
     marks = ("zarr.json", ".zgroup")
-    return path.suffix.lower() in SUFFIXES or any((path / mark).exists() for mark in marks)
+    return path.suffix.lower() in SUFFIXES or (
+        path.is_dir() and any((path / mark).exists() for mark in marks)
+    )
 
 
 def xarray() -> Any:
@@ -45,6 +49,7 @@ def open_fields(
     paths: Sequence[Path], request: Request, guarded: Callable[..., Any]
 ) -> list[Stored]:
     """A video for each unbroken run of times. `guarded(path, f, ...)` explains a damaged file."""
+    require(not request.preparation.grey, f"{request.flag}grey is for pictures, not for variables")
     grids: dict[Path, Grid] = {}
     frames: dict[Path, list[_Frame]] = {}
     for path in paths:
@@ -59,16 +64,20 @@ def open_fields(
             own = dataclasses.replace(grid, times=times, step=step)
             for member in range(members):
                 _reserve(run[0].path, grid, len(run), request)
-                decoded = _decoded(run, grid, member, guarded)
+                decoded = _decoded(run, member, guarded)
                 array = request.spool.keep(map(request.preparation.apply, decoded))
                 stored.append(Stored(array, "THWC", ",".join(grid.variables), True, own))
     return stored
 
 
-def _dataset(path: Path) -> Any:
+@contextlib.contextmanager
+def _dataset(path: Path) -> Iterator[Any]:
     options = {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
     # Rain that is summed over "hours" must not be taken for a length of time.
-    return xarray().open_dataset(path.absolute(), cache=False, decode_timedelta=False, **options)
+    with xarray().open_dataset(
+        path.absolute(), cache=False, decode_timedelta=False, **options
+    ) as dataset:
+        yield dataset.squeeze()
 
 
 def _contents(path: Path, request: Request) -> tuple[Grid, list[_Frame], int]:
@@ -77,27 +86,38 @@ def _contents(path: Path, request: Request) -> tuple[Grid, list[_Frame], int]:
         count, members = (dataset.sizes.get(grid.axes.get(axis), 1) for axis in "TN")
         request.require_size(path, *(dataset.sizes[grid.axes[axis]] for axis in "YX"))
     times = [None] * count if grid.times is None else grid.times
-    return grid, [_Frame(path, place, time) for place, time in enumerate(times)], members
+    return grid, [_Frame(path, place, time, grid) for place, time in enumerate(times)], members
 
 
 def _require_one_grid(path: Path, grid: Grid, first_path: Path, first: Grid) -> None:
-    ours, theirs = ([g.template[g.axes[axis]].variable for axis in "YX"] for g in (grid, first))
+    sizes = [[g.template.sizes[g.axes[axis]] for axis in "YX"] for g in (grid, first)]
     require(
-        grid.labels == first.labels and all(a.equals(b) for a, b in zip(ours, theirs, strict=True)),
+        (grid.labels, sizes[0]) == (first.labels, sizes[1]) and grid.matches(first),
         f"{path} does not have the variables, the units and the grid of {first_path.name}",
     )
 
 
 def _series(by_file: dict[Path, list[_Frame]]) -> list[list[_Frame]]:
-    """All frames in order; or each file's, if the files are clips whose times say nothing more."""
+    """All frames in order; or each clip's, if their times do not make one recording.
+
+    A clip is a file or, where each file has one frame, a folder.
+    """
     frames = list(itertools.chain(*by_file.values()))
-    singles, times = len(frames) == len(by_file), [frame.time for frame in frames]
-    if any(time is None for time in times):
-        return (
-            [[by_file[p][0] for p in in_order(list(by_file))]] if singles else [*by_file.values()]
-        )
-    groups = [frames] if singles or len(set(times)) == len(times) else by_file.values()
-    return [sorted(group, key=lambda frame: frame.time) for group in groups]
+    clips = list(by_file.values())
+    if len(frames) == len(clips):
+        clips = [list(own) for _, own in itertools.groupby(frames, lambda frame: frame.path.parent)]
+    if any(frame.time is None for frame in frames):
+        return [
+            [f for p in in_order([*dict.fromkeys(f.path for f in c)]) for f in by_file[p]]
+            for c in clips
+        ]
+    clips = [sorted(clip, key=lambda frame: frame.time) for clip in clips]
+    whole, *later = sorted(clips, key=lambda clip: clip[0].time)
+    for clip in later:
+        if clip[0].time < whole[-1].time:
+            return clips
+        whole = whole + clip[int(clip[0].time == whole[-1].time) :]  # A restart repeats a frame.
+    return [whole]
 
 
 def _runs(frames: list[_Frame]) -> tuple[Any, list[list[_Frame]]]:
@@ -127,17 +147,15 @@ def _reserve(path: Path, grid: Grid, frames: int, request: Request) -> None:
     request.reserve(path, 4 * frames * _frame_values(grid, request.preparation.resize))
 
 
-def _decoded(
-    run: list[_Frame], grid: Grid, member: int, guarded: Callable[..., Any]
-) -> Iterator[np.ndarray]:
-    def read(path: Path, places: list[int]) -> np.ndarray:
+def _decoded(run: list[_Frame], member: int, guarded: Callable[..., Any]) -> Iterator[np.ndarray]:
+    def read(path: Path, grid: Grid, places: list[int]) -> np.ndarray:
         where = {grid.axes[a]: at for a, at in (("T", places), ("N", member)) if a in grid.axes}
         with _dataset(path) as dataset:
             values = grid.values(dataset[list(grid.variables)].isel(where))
         return values.reshape(len(places), *values.shape[-3:])
 
-    block = max(1, _BLOCK_VALUES // _frame_values(grid))
-    for path, own in itertools.groupby(run, lambda frame: frame.path):
-        places = [frame.place for frame in own]
-        for at in range(0, len(places), block):
-            yield from guarded(path, read, places[at : at + block])
+    block = max(1, _BLOCK_VALUES // _frame_values(run[0].grid))
+    for path, group in itertools.groupby(run, lambda frame: frame.path):
+        own = list(group)
+        for at in range(0, len(own), block):
+            yield from guarded(path, read, own[0].grid, [f.place for f in own[at : at + block]])

@@ -103,9 +103,17 @@ def _times(grids: Sequence[Grid], horizon: int, every: int) -> dict[str, Any]:
 
 
 def _valid_times(grid: Grid, horizon: int, every: int) -> np.ndarray:
-    last, xr = grid.times[-1], xarray()
-    monthly = (grid.step_hours or 0) >= 28 * 24 and len(grid.times) > 2
-    if frequency := monthly and xr.infer_freq(xr.DataArray(grid.times)):
-        calendar = getattr(last, "calendar", "standard")
-        return np.asarray(xr.date_range(last, None, horizon + 1, frequency, calendar=calendar)[1:])
+    last = grid.times[-1]
+    if 28 <= (grid.step_hours or 0) / 24 <= 31:
+        return _by_month(last, horizon * every)[every - 1 :: every]
     return np.array([last + step * every * grid.step for step in range(1, horizon + 1)])
+
+
+def _by_month(last: Any, count: int) -> np.ndarray:
+    """The next months' stamps: at their middle or their end if this one is, else on its day."""
+    options = {"calendar": last.calendar, "use_cftime": True} if hasattr(last, "calendar") else {}
+    edges = np.asarray(xarray().date_range(f"{str(last)[:7]}-01", None, count + 2, "MS", **options))
+    starts, lengths, offset = edges[1:-1], np.diff(edges), last - edges[0]
+    if offset == lengths[0] / 2:
+        return np.asarray(starts + lengths[1:] / 2)
+    return np.asarray(starts + offset + (offset > 0.85 * lengths[0]) * (lengths[1:] - lengths[0]))

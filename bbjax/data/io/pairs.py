@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bbjax.data.io import netcdf
 from bbjax.data.io.ranges import Range, parse_range, usual_range
 from bbjax.data.io.reader import Opened, open_videos
 from bbjax.data.io.stored import Request
@@ -14,6 +15,11 @@ _FLAGS = ("--input-", "--truth-")
 def open_pair(
     predicted: str | Path, truth: str | Path, layout: str, key: str
 ) -> tuple[Opened, Opened]:
+    if netcdf.is_field(Path(predicted)):  # The truth may hold more variables than were forecast.
+        ours = open_videos(predicted, layout, Request(key))
+        return ours, open_videos(
+            truth, layout, Request(key, variables=ours.items[0].grid.variables)
+        )
     true = open_videos(truth, layout, Request(key))
     # A blurred or blank prediction may say too little about its own axes and colours.
     return open_videos(predicted, layout, Request(key), like=true.items[0]), true

@@ -43,9 +43,13 @@ class Preparation:
 
 
 def resized(plane: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """Each new pixel is the mean of those that it covers, and missing if any of them is."""
+    """Each new pixel is the mean of those that it covers, and missing if most of them are."""
     from PIL import Image
 
+    missing = np.isnan(plane)
+    if missing.any():
+        total, seen = resized(np.where(missing, 0, plane), size), resized(~missing, size)
+        return np.where(seen > 0.499, total / np.maximum(seen, 0.499), np.nan)
     image = Image.fromarray(np.ascontiguousarray(plane, np.float32))
     return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BOX))
 

@@ -152,7 +152,7 @@ def open_videos(
         log.warning("%slayout has no effect on %s, whose format fixes it.", request.flag, label)
     if request.key and not any(stored.key for *_, stored in found):
         log.warning("%skey has no effect on %s, which has no named arrays.", request.flag, label)
-    return Opened(label, *scanned(label, items))
+    return Opened(label, *scanned(label, items, request.cut))
 
 
 def _arrays(prefix: str, origin: Origin, request: Request) -> list[tuple[Path, str, Stored]]:

@@ -23,8 +23,8 @@ class Scan(NamedTuple):
     has_gaps: bool
 
 
-def scanned(label: str, items: list[Video]) -> Scan:
-    """A frame that is missing as a whole is a gap in time, and ends its video."""
+def scanned(label: str, items: list[Video], cut: bool) -> Scan:
+    """With `cut`, a frame that is missing as a whole is a gap in time, and ends its video."""
     size, by_file, kept = frame_size(items[0]), dict[str, Values](), list[Video]()
     lowest_fourth, grey, has_gaps = math.inf, size[2] in (3, 4), False
     for video in items:
@@ -32,7 +32,7 @@ def scanned(label: str, items: list[Video]) -> Scan:
         present = list[bool]()
         for block in blocks(video, math.prod(size)):
             least, most = (end.reduce(block, (1, 2, 3)) for end in (np.fmin, np.fmax))
-            present += (~np.isnan(least)).tolist()
+            present += (~(np.isnan(least) & cut)).tolist()
             low, high = float(np.fmin.reduce([low, *least])), float(np.fmax.reduce([high, *most]))
             require(low > -math.inf and high < math.inf, f"{label} holds values that are infinite")
             has_gaps = has_gaps or bool(np.isnan(block.max()))
@@ -42,7 +42,7 @@ def scanned(label: str, items: list[Video]) -> Scan:
         by_file[video.name] = Values(dtype, low, high)
         edges = np.flatnonzero(np.diff([False, *present, False])).reshape(-1, 2).tolist()
         kept += [video.span(start, end - start) for start, end in edges]
-    require(kept, f"{label} holds nothing but NaN")
+    require(any(own.low <= own.high for own in by_file.values()), f"{label} holds nothing but NaN")
     if empty := sum(video.length for video in items) - sum(video.length for video in kept):
         log.warning("%d frames of %s are all NaN, and each ends a video.", empty, label)
     return Scan(kept, by_file, grey, lowest_fourth, has_gaps)

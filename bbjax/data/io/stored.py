@@ -43,6 +43,7 @@ class Request:
         size: The only height and width that will do, if a model has fixed them.
         last: How many last frames of a movie or a folder are enough; 0 for all.
         variables: The fields to take if no key names others, and a file has them.
+        cut: Whether a frame that is all NaN ends its video.
     """
 
     key: str = ""
@@ -51,6 +52,7 @@ class Request:
     last: int = 0
     preparation: Preparation = dataclasses.field(default_factory=Preparation)
     variables: tuple[str, ...] = ()
+    cut: bool = False
     taken: int = 0
     spool: Spool = dataclasses.field(default_factory=Spool)
 

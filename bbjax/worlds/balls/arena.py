@@ -45,7 +45,7 @@ class Arena(World):
     curtain: float = 0.0
 
     def __post_init__(self) -> None:
-        limits = {"balls": (1, _MOST_BALLS), "radius": (0.4, 4), "speed": (0, 2)}
+        limits = {"balls": (1, _MOST_BALLS), "radius": (0.5, 4), "speed": (0, 2)}
         for name, (least, most) in limits.items():
             span = getattr(self, name)
             require(

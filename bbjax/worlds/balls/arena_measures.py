@@ -36,10 +36,10 @@ class ArenaMeasures(Measures):
         found = self._discs(predicted, facts)[..., :2]
         visible = np.where(facts["outside"][..., None] >= 1, facts["positions"], np.nan)
         error = tracking.position_error(found, visible)
-        lost = np.isnan(error) & np.isfinite(visible).any((2, 3))
         nearest = np.fmin.reduce(distances(facts["positions"], found), axis=-1)
         return {
-            "position_error": self.size / BOX * np.where(lost, BOX * 2**0.5, np.nan_to_num(error)),
+            "position_error": self.size / BOX * np.nan_to_num(error, nan=BOX * 2**0.5),
+            "position_error counts": np.isfinite(visible).any((2, 3)),
             "in_place": nearest <= facts["radii"],
             "known_for": facts["known_for"],
         }

@@ -19,7 +19,7 @@ _AREA_PER_RADIUS_SQUARED = np.pi * 0.9064025
 class BallMeasures(Measures):
     """For videos of `count` balls of `radius` pixels, in frames of side `size`."""
 
-    in_paper_unit = True
+    in_paper_unit = has_readout = True
 
     def __init__(self, count: int, radius: float, size: int) -> None:
         super().__init__(description={"balls": {"count": count, "radius": radius}})

@@ -52,6 +52,14 @@ class Crowded(Arena):
     unequal: float = 0.3
 
 
+@dataclasses.dataclass(frozen=True)
+class Hurried(Crowded):
+    """The part with the fastest collisions."""
+
+    balls: tuple[int, int] = (2, 4)
+    speed: tuple[float, float] = (0.65, 0.8)
+
+
 WORLDS: dict[str, type[World]] = {
     "paper": Balls,
     "mixed": Arena,
@@ -60,12 +68,13 @@ WORLDS: dict[str, type[World]] = {
     "curtain": Curtain,
     "outside": Outside,
     "crowded": Crowded,
+    "hurried": Hurried,
 }
 _SHORT = {"eval.long_videos": 0}
 # The config keys of each test. The last four are the paper's world with other balls.
 TESTS: dict[str, dict[str, Any]] = {
     **{name: {"data.source": name} for name in ("paper", "mixed", "gravity", "friction")},
-    "curtain": {"data.source": "curtain", **_SHORT},
+    "curtain": {"data.source": "curtain", "eval.videos": 800, **_SHORT},  # One in three has a pass.
     "outside": {"data.source": "outside", **_SHORT},
     "small": {"data.radius": 0.95, **_SHORT},
     "large": {"data.radius": 1.45, **_SHORT},
@@ -82,7 +91,7 @@ class Blend(World):
         worlds: Their names. One that is named twice gives twice as many videos.
     """
 
-    worlds: str = "paper,crowded,gravity,crowded,mixed,paper,crowded,gravity,crowded,friction"
+    worlds: str = "paper,crowded,gravity,hurried,mixed,paper,hurried,gravity,hurried,friction"
 
     def __post_init__(self) -> None:
         known = all(name in WORLDS for name in self.worlds.split(","))
