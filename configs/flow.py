@@ -1,6 +1,6 @@
 """`flow`: for radar, fields and footage. Give it your videos with `--config.data.path`.
 
-    bbjax train --config=flow:quick --config.data.path=street.mp4    # 6 minutes of one core
+    bbjax train --config=flow:quick --config.data.path=street.mp4    # 5 minutes of one core
 
 With no path it learns simulated rain. docs/flow.md has the scores.
 """

@@ -37,7 +37,7 @@ def follow(guide, cli, smaller, report=True):
         Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
     warnings = ""
     for program, *words in commands(page):
-        words = [smaller.get(word, word) for word in words]
+        words = [part for word in words for part in smaller.get(word, word).split()]
         if program == "bbjax":
             warnings += cli(*words, report=report).err
         else:
@@ -60,9 +60,12 @@ def test_from_a_folder_of_videos_to_a_forecast(cli):
 
 
 def test_from_radar_files_to_a_netcdf_forecast(cli):
-    # The next test trains `flow`, which is slow to compile. Here the shipped weights are scored.
-    scoring = {"train": "eval", "--config=nowcast:tune": "--model=nowcast"}
-    follow("radar.md", cli, {"192": "32"} | scoring, report=False)
+    brief = ["steps=2", "optimizer=adam", "batch_size=1"]
+    smaller = {
+        "--config=nowcast:tune": "--config=nowcast:tune --config.train."
+        + " --config.train.".join(brief)
+    }
+    follow("radar.md", cli, {"192": "32"} | smaller, report=False)
     best, members = (xr.load_dataset(name).rain for name in ("next.nc", "members.nc"))
     assert best.units == "mm/h" and best.time[-1] == np.datetime64("2026-06-01T16:55")
     assert members.dims == ("member", "time", "y", "x") and members.std("member").mean() > 0.01

@@ -9,7 +9,7 @@ from typing import Any
 
 from bbjax.files import read_json, to_json, write_text
 
-_DRAWN = ("mse", "centroid_distance", "position_error")
+_DRAWN = ("mse", "mse_per_pixel", "ssim", "centroid_distance", "position_error")
 
 
 def without_curves(value: Any, path: tuple[str, ...] = ()) -> Any:

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from bbjax.data.videos import to_bytes
 from bbjax.evaluation.samples import FIELD_WHITE, Samples
 from bbjax.report import colours, fields, figures, pictures
 from bbjax.report.colours import Style
@@ -54,11 +55,12 @@ def calibration(runs: Runs, styles: dict[str, Style]) -> Figure:
 
 
 def members(samples: Samples) -> Image.Image:
-    """The first video. The spread is twice the standard deviation, in grey."""
+    """The first video."""
     seen = np.ma.masked_greater(samples.members, FIELD_WHITE if samples.scale else 255)
-    mean, spread = np.rint(seen.mean(0)).filled(255), (2 * seen.std(0)).clip(0, 255).filled(0)
+    mean, spread = np.rint(seen.mean(0)).filled(255), seen.std(0).filled(0)
+    spread = to_bytes(spread / (spread.max() or 1))
     videos = np.uint8([*samples.members[:_SHOWN_MEMBERS], mean])  # type: ignore[arg-type]
     shown = fields.coloured(samples._replace(rollout=videos))  # type: ignore[arg-type]
     labels = [f"member {n}" for n in range(1, len(shown.rollout))] + ["mean"]
     rows = {"truth": shown.truth, **dict(zip(labels, shown.rollout[:, None], strict=True))}
-    return pictures.labelled_strips(rows | {"spread": spread[None].astype(np.uint8)}, shown)
+    return pictures.labelled_strips(rows | {"spread": spread[None]}, shown)

@@ -126,7 +126,7 @@ def _curves(results: Mapping[str, Results], logs: Mapping[str, Any]) -> Parts:
     }
     if "spectra" in next(iter(results.values()))["rollout"]:
         note = "At the last step. A forecast that is blurred lacks power at short wavelengths."
-        parts["spectra"] = Picture("Radial spectra", fields.spectra(results, styles), note, True)
+        parts["spectra"] = Picture("Radial spectra", fields.spectra(results, styles), note)
     if any("ensemble" in found for found in results.values()):
         parts["calibration"] = Picture(
             "Calibration", ensembles.calibration(results, styles), _BANDS, True
@@ -161,7 +161,7 @@ def _videos(samples: Mapping[str, Samples]) -> Parts:
         if not found.scale:
             parts[f"strips_{number}"] = Picture("", figures.as_figure(pictures.strips(found)))
         if found.members.size:
-            note = "The spread is twice the standard deviation of all members."
+            note = "The spread is the standard deviation of all members; the largest is white."
             figure = figures.as_figure(ensembles.members(found))
             parts[f"members_{number}"] = Picture(f"Members of {label}", figure, note)
     return parts

@@ -3,7 +3,7 @@
 from bbjax.tables import Table, mark_best, with_error
 from bbjax.worlds.presentation import Presentation, Results, Rows
 
-_HEADLINE_COLUMNS = 3
+_HEADLINE_COLUMNS = 2
 
 
 def of_fields(results: Results) -> Presentation | None:
@@ -13,7 +13,7 @@ def of_fields(results: Results) -> Presentation | None:
         return None
     side, by_channel = (
         results["protocol"]["neighbourhood"],
-        {f["name"]: _columns(f) for f in fields},
+        {f["name"]: _columns(f, len(fields) > 1) for f in fields},
     )
     every = {key: column for columns in by_channel.values() for key, column in columns.items()}
     leading = [key for kind in (" rmse", " csi ", " mae") for key in every if kind in key]
@@ -34,13 +34,15 @@ def of_fields(results: Results) -> Presentation | None:
     )
 
 
-def _columns(field: Results) -> dict[str, tuple[str, int]]:
+def _columns(field: Results, named: bool) -> dict[str, tuple[str, int]]:
     name, unit = field["name"], field["unit"] and f" ({field['unit']})"
     errors = {"rmse": ("RMSE", -1), "mae": ("MAE", -1), "bias": ("bias", 0)}
     columns = {key: (title + unit, way) for key, (title, way) in errors.items()}
     for level in field["thresholds"]:
         columns |= {f"{k} {level:g}": (f"{k.upper()} at {level:g}", 1) for k in ("csi", "fss")}
-    return {f"{name} {key}": (f"{name} {title}", way) for key, (title, way) in columns.items()}
+    return {
+        f"{name} {key}": (f"{name} " * named + title, way) for key, (title, way) in columns.items()
+    }
 
 
 def _table(title: str, rows: Rows, columns: dict[str, tuple[str, int]], note: str) -> Table:
