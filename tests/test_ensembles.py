@@ -43,7 +43,7 @@ def test_the_report_shows_the_members_and_their_scores(tmp_path):
     keys = {"eval.samples": 3, "eval.horizon": 2, "eval.long_videos": 0, "data.size": 16}
     found = bbjax.evaluate(grainy, "steady:smoke", tmp_path, overrides=keys)["ensemble"]
     assert found["scores"]["pixels"]["spread_over_error"]["mean"] < 0.5
-    assert found["rank_histogram"][-1] > found["rank_histogram"][1]
+    assert found["rank_histogram"][0] > 0.3  # The grain lifts the members off a black ground.
     page = (tmp_path / "report/index.html").read_text(encoding="utf-8")
     assert all(text in page for text in ("Members of", "fair CRPS", "(optimistic)"))
 

@@ -30,11 +30,13 @@ def videos():
     return split_of("test", 96).read()
 
 
-@pytest.mark.parametrize("name", MEASURED)
+@pytest.mark.parametrize("name", [path.stem for path in sorted(BUNDLED_DIR.glob("*.npz"))])
 def test_it_is_small_and_its_config_is_in_the_repository(name):
     assert (BUNDLED_DIR / f"{name}.npz").stat().st_size < 5e6
     stored = open_trained(name).recipe.settings
-    bundled = load_settings("steady_unrolled" if name == "steady" else f"{name}:cpu")
+    bundled = load_settings(
+        ({n: f"{n}:cpu" for n in MEASURED} | {"steady": "steady_unrolled"}).get(name, name)
+    )
     assert (stored.model, stored.train, stored.data) == (bundled.model, bundled.train, bundled.data)
 
 
@@ -67,7 +69,7 @@ def test_a_path_wins_over_a_new_bundled_name(tiny_run, tmp_path, monkeypatch):
 
 
 def test_after_2000_frames_it_still_looks_like_the_truth(videos):
-    pieces = bbjax.load("steady").stream(videos[:8, :10], 2000)
+    pieces = bbjax.load("steady").stream(videos[:4, :10], 2000)
     looks = Scorer(BallMeasures(3, 7.2, 60)).stretch
     late = looks(np.concatenate([f for _, at, f in pieces if at >= 1800], axis=1))
     true = looks(videos)

@@ -1,7 +1,9 @@
 """Sets a config's dotted keys through `config_flags`, with one clear line for a mistake."""
 
 import difflib
+import functools
 import math
+import operator
 from typing import Any
 
 from absl import flags
@@ -32,8 +34,12 @@ def override(config: ConfigDict, key: str, value: Any) -> None:
 
 
 def _parse(config: ConfigDict, key: str, text: str) -> None:
-    values, arguments = flags.FlagValues(), ["bbjax", f"--config.{key}={text}"]
-    config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=arguments)
+    """`config_flags` prints all that it is given, slowly, so it gets a view of the one key."""
+    *sections, name = key.split(".")
+    section = functools.reduce(operator.getitem, sections, config)
+    view = section if section[name] is None else ConfigDict({name: section.get_ref(name)})
+    values, arguments = flags.FlagValues(), ["bbjax", f"--config.{name}={text}"]
+    config_flags.DEFINE_config_dict("config", view, flag_values=values, sys_argv=arguments)
     values(arguments)
 
 

@@ -48,8 +48,8 @@ def train(
     )
     if first:
         run.require_compatible(settings)
-    scorer_for(source, settings.eval)  # A mistyped name must not wait until the end.
     model = loop.checked_model(settings, source)
+    scorer_for(source, settings.eval)  # A mistyped name must not wait until the end.
     with run.locked() if first else contextlib.nullcontext():
         if first:
             run.require_compatible(settings)  # Another process may have got there meanwhile.

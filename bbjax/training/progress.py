@@ -71,9 +71,10 @@ class Progress(contextlib.ExitStack):
 
     def announce_duration(self, step: int) -> None:
         seconds = self._seconds_left(step, self.seconds_per_step(step))
-        if seconds > _WORTH_SAYING_SECONDS:
+        is_long = seconds > 3600 * _LONG_RUN_HOURS
+        if is_long or seconds > _WORTH_SAYING_SECONDS:
             log.log(
-                logging.WARNING if seconds > 3600 * _LONG_RUN_HOURS else logging.INFO,
+                logging.WARNING if is_long else logging.INFO,
                 "This run will take about %s on this device. To shorten it: %s. Ctrl-C saves, and "
                 "the same command resumes.",
                 *(duration(seconds), "; ".join(_shortcuts(self._settings))),
