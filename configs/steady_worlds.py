@@ -15,7 +15,6 @@ _ONE_STEP = {
     "train.horizon": 1,
     "train.learning_rate": 0.003,
     "train.decay_fraction": 0.5,
-    "model.covered": 0.0,
     "model.noise": 0.01,
     "data.seed": 1,
     "data.worlds": "paper,mixed,mixed,gravity,mixed,paper,mixed,friction,mixed,gravity",

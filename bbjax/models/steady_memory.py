@@ -9,14 +9,13 @@ import jax.numpy as jnp
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson
 from bbjax.models.steady import Steady, Window, motion
-from bbjax.nn.covers import draw_covers, find_covers
+from bbjax.nn.covers import find_covers
 from bbjax.nn.patches import fold, unfold
 from bbjax.nn.rollout import Cell, rollout
-from bbjax.nn.symmetry import colours, features, folded
+from bbjax.nn.symmetry import features
 from bbjax.nn.unet import Weights, gated, normalised
 
-_DRIFT = 0.4  # The deviation of the power's logarithm.
-_DOUBT_DECAY = 0.85  # For each frame, of the hint that what lies under a cover is only a guess.
+_DRIFT = 0.4  # The deviation of the logarithm of the power that resizes a shape.
 
 
 class Memory(NamedTuple):
@@ -25,13 +24,11 @@ class Memory(NamedTuple):
     Attributes:
         window: The last frames, as they would be with no cover.
         code: `[N, 1, 1, channels]`, the mean of what the network made of each context frame.
-        doubt: The cover in patches, fading as the network gets to know what is under it.
         frames: How many frames the code is the mean of.
     """
 
     window: Window
     code: jax.Array
-    doubt: jax.Array
     frames: jax.Array
 
 
@@ -40,20 +37,19 @@ class SteadyMemory(Steady):
 
     Attributes:
         code: Channels of the summary of the context, which every later frame is told.
-        covered: The share of training clips over which it draws a cover, to learn what is under.
-            At 0 it takes nothing for a cover, as videos with a grey ground need.
-        drifted: The share in which it swells or shrinks the shapes that its free run starts from,
-            to learn to bring them back. Without that they waste away over a long run.
+        covers: Take a flat grey that never changes for something in front of the scene. Turn it
+            off for videos with a grey ground.
+        drifted: The share of training clips in which it swells or shrinks the shapes that its free
+            run starts from, to learn to bring them back. Without that they waste away.
     """
 
     code: int = 32
-    covered: float = 0.25
+    covers: bool = True
     drifted: float = 0.25
 
     def __post_init__(self) -> None:
         require(self.code > 0 and self.code % 8 == 0, "model.code must be a multiple of 8")
-        for name in ("covered", "drifted"):
-            require(0 <= getattr(self, name) <= 1, f"model.{name} must be from 0 to 1")
+        require(0 <= self.drifted <= 1, "model.drifted must be from 0 to 1")
         super().__post_init__()
 
     @property
@@ -62,25 +58,24 @@ class SteadyMemory(Steady):
 
     def setup(self) -> None:
         super().setup()
-        self.summary, self.hint = Weights(self.symmetric), Weights(self.symmetric)
+        self.summary = Weights(self.symmetric)
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
-        noise_key, cover_key, drift_key = jax.random.split(lesson.key, 3)
+        noise_key, drift_key = jax.random.split(lesson.key)
         x, last = self._folded(clips), lesson.context - 1
-        cover = fold(draw_covers(cover_key, clips[:, 0].shape, self.covered), self.patch)
-        seen = self._noisy(x[:, : last + 1], noise_key)
+        seen, cover = self._noisy(x[:, : last + 1], noise_key), self._cover(clips[:, : last + 1])
         carry, logits, _ = self._through(seen, cover, lesson.remat)
         if steps := x.shape[1] - last - 2:
             inputs, own_input = x[:, last + 1 : -1], lesson.own_input[last + 1 :]
             carry = self._drifted(carry, drift_key)
             later = rollout(self._cell(), carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
             logits = jnp.concatenate([logits, later[1]], axis=1)
-        by_frame = self._surprise(logits, clips[:, self.window :])
+        hidden = unfold(cover, self.patch, clips.shape[2:])[:, None]
+        by_frame = self._surprise(logits, jnp.where(hidden, jnp.nan, clips[:, self.window :]))
         return jnp.average(by_frame.mean(0), weights=lesson.weight[self.window - 1 :])
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        cover = fold(find_covers(context) & bool(self.covered), self.patch)
-        x = self._folded(context)
+        x, cover = self._folded(context), self._cover(context)
         (memory, frame), _, filled = self._through(x, cover)
         usual = motion(jnp.diff(filled, axis=1)).mean(1)
         window = memory.window._replace(usual_motion=usual, recent_motion=usual)
@@ -96,9 +91,10 @@ class SteadyMemory(Steady):
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
         uncovered = self.read(context, jax.random.key(0))[0][1]
-        return super().inspect(context) | {
-            "uncovered": unfold(uncovered, self.patch, self.frame_shape)
-        }
+        return {"the next frame, uncovered": unfold(uncovered, self.patch, self.frame_shape)}
+
+    def _cover(self, context: jax.Array) -> jax.Array:
+        return fold(find_covers(context) & self.covers, self.patch)
 
     def _drifted(self, carry: Carry, key: jax.Array) -> Carry:
         """A power of a shape with a soft edge is that shape at another size."""
@@ -119,9 +115,8 @@ class SteadyMemory(Steady):
     ) -> tuple[Carry, jax.Array, jax.Array]:
         """The carry after a context, the logits on the way, and the frames as it filled them."""
         cell, first = self._cell(reading=True), jnp.where(cover[:, None], 0, x[:, : self.window])
-        code = jnp.zeros((len(x), 1, 1, self.code))
         window = Window(jnp.unstack(first[:, :-1], axis=1))
-        start = Memory(window, code, cover.astype(x.dtype), jnp.zeros(())), first[:, -1]
+        start = Memory(window, jnp.zeros((len(x), 1, 1, self.code)), jnp.zeros(())), first[:, -1]
 
         def step(carry: Carry, frame: jax.Array) -> tuple[Carry, tuple[jax.Array, jax.Array]]:
             filled = jnp.where(cover, carry[1], frame)
@@ -134,19 +129,16 @@ class SteadyMemory(Steady):
         return carry, logits, jnp.concatenate([first[:, :-1], filled], axis=1)
 
     def _cell(self, reading: bool = False) -> Cell:
-        network, patch = self._network(), folded(colours(self.frame_shape[-1]), self.patch)
-        hint = self.hint(patch, features(self.width), 1, 1e-2)
+        network = self._network()
         summary = self.summary(features(self.coarse_width), features(2 * self.code), 1, 1.0)
 
         def cell(memory: Memory, frame: jax.Array) -> tuple[Memory, jax.Array]:
-            (window, inputs), (_, code, doubt, count) = self._shifted(memory.window, frame), memory
-            _, deep, _, logits = network(inputs, code, hint(doubt))
+            (window, inputs), (_, code, count) = self._shifted(memory.window, frame), memory
+            _, deep, _, logits = network(inputs, code)
             if reading:
                 count += 1
                 found = gated(summary(normalised(deep))).mean((1, 2), keepdims=True)
                 code += (4 * found - code) / count
-            # Without the floor, a long run would slow down on denormal numbers.
-            doubt = jnp.where(doubt > 1e-3, _DOUBT_DECAY * doubt, 0)
-            return Memory(window, code, doubt, count), logits
+            return Memory(window, code, count), logits
 
         return cell

@@ -65,7 +65,7 @@ class UNet(nn.Module):
     def __call__(self, patch: Layout, window: int) -> Network:
         """Returns `[newest frame, *changes] -> [*three stages, next frame's logits]`.
 
-        That function also takes the `condition`, and a `hint` to add to its first features.
+        That function also takes the `condition`.
         """
         fine, coarse = features(self.width), features(self.coarse_width)
         stem = self._layer("stem", joined(*[patch] * window), fine)
@@ -77,11 +77,9 @@ class UNet(nn.Module):
         head = self._layer("head", joined(fine, patch), features(2 * self.head))
         logits = self._layer("logits", joined(features(self.head), fine), patch, variance=0.1)
 
-        def network(
-            inputs: list[jax.Array], condition: Any = None, hint: Any = 0
-        ) -> list[jax.Array]:
+        def network(inputs: list[jax.Array], condition: Any = None) -> list[jax.Array]:
             frame = inputs[0]
-            early = fine_in(stem(2 * jnp.concatenate(inputs, -1)) + hint)
+            early = fine_in(stem(2 * jnp.concatenate(inputs, -1)))
             deep = middle(down(fold(early, 2)), condition)
             x = fine_out(early + unfold(up(deep), 2, early.shape[1:]))
             detail = gated(head(jnp.concatenate([normalised(x), frame], -1)))
