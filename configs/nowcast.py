@@ -1,6 +1,6 @@
 """`nowcast`: `flow` for rain radar, trained on simulated rain alone.
 
-    bbjax train --config=nowcast                                  # 25 minutes of one core
+    bbjax train --config=nowcast                                  # 26 minutes of one core
     bbjax train --config=nowcast:tune --config.data.path=radar    # fine-tunes the shipped weights
 
 docs/flow.md has the scores.

@@ -1,6 +1,6 @@
 """`steady_ensemble`: the shipped `steady`, taught to draw one of the possible futures.
 
-    bbjax train --config=steady_ensemble    # 25 minutes of one core
+    bbjax train --config=steady_ensemble    # 38 minutes of one core
 
 docs/ensembles.md has the scores.
 """

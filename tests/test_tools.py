@@ -4,7 +4,7 @@ import numpy as np
 
 from bbjax.files import read_json
 from benchmarks import speed
-from tools import claims, results_page
+from tools import claims, results_page, suite_table, tables
 
 
 def test_the_docs_tables_are_what_the_results_give():
@@ -12,6 +12,12 @@ def test_the_docs_tables_are_what_the_results_give():
     assert results_page.readme_table() in results_page.README.read_text(encoding="utf-8")
     page = (results_page.ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
     assert results_page.speed_table() in page
+
+
+def test_the_tables_of_real_data_worlds_and_ensembles_are_too():
+    for name, found in (tables.tables() | {"suite.md": [suite_table.suite_table()]}).items():
+        page = (results_page.ROOT / "docs" / name).read_text(encoding="utf-8")
+        assert all(table in page for table in found), name
 
 
 def test_the_benchmarks_own_table_has_its_ratios():
