@@ -46,7 +46,7 @@ def get_config(variant: str = "") -> ConfigDict:
     }
     data = {"source": "blend", "frames": 30, "train_videos": 24_000}
     config = bbjax.base_config("steady_memory", variant, train=recipe, data=data)
-    config.model.update(governor=0.0, noise=0.0)
+    config.model.noise = 0.0
     if variant == "":
         config.train.stages = ({"steps": 30_000, **_ONE_STEP}, {"steps": 2000, **_CROWDED})
     if variant == "smoke":
