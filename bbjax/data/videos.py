@@ -112,11 +112,6 @@ class Videos:
         return kind_of(self.items[0].array.dtype)
 
     @property
-    def is_field(self) -> bool:
-        """Whether the values plainly are measurements, and no picture's."""
-        return self.has_gaps or self.items[0].grid is not None
-
-    @property
     def labels(self) -> tuple[tuple[str, str], ...]:
         """Each channel's name and unit, if it is taken as a field's."""
         if grid := self.items[0].grid:
@@ -164,6 +159,11 @@ class Videos:
         chosen = slice(first, first + count)
         states = {name: values[chosen] for name, values in self.states.items()}
         return dataclasses.replace(self, items=self.items[chosen], states=states)
+
+
+def are_fields(items: Sequence[Video], has_gaps: bool) -> bool:
+    """Whether the values plainly are measurements, and no picture's."""
+    return has_gaps or items[0].grid is not None
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:

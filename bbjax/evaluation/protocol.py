@@ -2,9 +2,8 @@
 
 import collections
 import dataclasses
-import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -97,30 +96,19 @@ def evaluate(
     simple, references = baselines(source), source.references(scoring.context)
     taken = [name for name in references if name in (*simple, *_RESERVED)]
     require(not taken, f"a reference cannot be named {', '.join(taken)}")
-    forecast = _seeded(model, seed)
+    rivals = _Rivals(_seeded(model, seed), references, simple)
     parts: dict[str, dict[str, list[Scores]]] = collections.defaultdict(dict)
-    light, groups = np.zeros(2), list(videos.groups())
-    for first, group in bar(groups, desc="scoring", leave=False):
+    light = np.zeros(2)
+    for first, group in bar(list(videos.groups()), desc="scoring", leave=False):
         truth = group.read()
-        shown, facts = source.shown(truth, first), scorer.measures.facts(truth, group.states)
-        forecasts, plain = {"model": forecast}, shown
-        if source.scale:  # A baseline needs no scale, and so must not suffer from its limits.
-            facts["observed"] = group.raw()
-            plain = shown + source.scale.unclipped(facts["observed"]) - truth
-        found = itertools.chain(
-            _all_predictions(forecasts, references, shown, scoring),
-            _all_predictions(simple, {}, plain, scoring),
-        )
-        if group.states:  # True frames against true states: what measuring itself costs.
-            frames = list(range(scoring.context, scoring.clip_frames))
-            found = itertools.chain(found, [("floor", "rollout", frames, truth[:, frames])])
-        for name, protocol, frames, predicted in found:
+        facts = scorer.measures.facts(truth, group.states)
+        facts |= {"observed": group.raw()} if source.scale else {}
+        shown = source.shown(truth, first)
+        for name, protocol, frames, predicted in rivals.predict(group, truth, shown, scoring):
             known = _at(facts, frames)
             if source.scale:
-                known["forecast"], predicted = (
-                    source.scale.from_unit(predicted),
-                    predicted.clip(0, 1),
-                )
+                known["forecast"] = source.scale.from_unit(predicted)
+                predicted = predicted.clip(0, 1)
             scores = scorer.score(predicted, truth[:, frames], known)
             parts[name].setdefault(protocol, []).append(scores)
             if (name, protocol) == ("model", "one_step"):
@@ -150,18 +138,33 @@ def _at(facts: Scores, frames: list[int]) -> Scores:
     return {name: values[:, frames] for name, values in facts.items()}
 
 
-def _all_predictions(
-    forecasts: Mapping[str, Forecast],
-    references: Mapping[str, Forecast],
-    shown: np.ndarray,
-    scoring: EvalSettings,
-) -> Iterator[tuple[str, str, list[int], np.ndarray]]:
-    for name, forecast in forecasts.items():
-        yield from ((name, *found) for found in predictions(forecast, shown, scoring))
-    frames = list(range(scoring.context, scoring.clip_frames))
-    for name, forecast in references.items():
-        future = FunctionForecaster(forecast).predict(shown[:, : scoring.context], scoring.horizon)
-        yield name, "rollout", frames, future
+class _Rivals(NamedTuple):
+    model: Forecast
+    references: Mapping[str, Forecast]
+    baselines: Mapping[str, Forecast]
+
+    def predict(
+        self, group: Videos, truth: np.ndarray, shown: np.ndarray, scoring: EvalSettings
+    ) -> Iterator[tuple[str, str, list[int], np.ndarray]]:
+        """Yields each one's name before what `predictions` gives."""
+        yield from (("model", *found) for found in predictions(self.model, shown, scoring))
+        # A baseline needs no scale, and so must not suffer from its limits.
+        plain = shown + group.scale.unclipped(group.raw()) - truth if group.scale else shown
+        for name, forecast in self.baselines.items():
+            yield from ((name, *found) for found in predictions(forecast, plain, scoring))
+        context, frames = (
+            shown[:, : scoring.context],
+            list(range(scoring.context, scoring.clip_frames)),
+        )
+        for name, forecast in self.references.items():
+            yield (
+                name,
+                "rollout",
+                frames,
+                FunctionForecaster(forecast).predict(context, scoring.horizon),
+            )
+        if group.states:  # True frames against true states: what measuring itself costs.
+            yield "floor", "rollout", frames, truth[:, frames]
 
 
 def _description(source: Source, videos: Videos, scoring: EvalSettings) -> dict[str, Any]:

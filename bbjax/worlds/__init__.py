@@ -19,7 +19,7 @@ from bbjax.data.recordings import IN_MEMORY, Recordings
 from bbjax.data.scaling import Scale
 from bbjax.data.source import Source
 from bbjax.data.splitting import Spans, assign
-from bbjax.data.videos import Videos
+from bbjax.data.videos import Videos, are_fields
 from bbjax.errors import UserError, require
 from bbjax.worlds.balls import measures as ball_measures
 from bbjax.worlds.balls import presentation as ball_presentation
@@ -113,7 +113,7 @@ def open_source(
     if spans is None:
         settings.require_frames(int(videos.lengths.max()))
         spans = assign(videos.items, settings.clip_frames, (data.validation_share, data.test_share))
-    fit = "" if videos.scale else _scale_to_fit(data, videos.is_field)
+    fit = "" if videos.scale else _scale_to_fit(data, are_fields(videos.items, videos.has_gaps))
     return Recordings(data, videos, spans, settings.eval.clip_frames, recognise, fit)
 
 

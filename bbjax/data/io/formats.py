@@ -45,9 +45,16 @@ _NOT_VIDEOS = (
 
 def find(path: Path, request: Request) -> Iterator[tuple[Path, Stored]]:
     """Each array, with its file or, if it is made of several, their folder."""
-    yield from _pictures(path, request)
+    pictures, fields = list(_pictures(path, request)), _fields(path)
+    if pictures and fields:
+        log.warning(
+            "Leaving out %d fields beside other videos, such as %s.", len(fields), fields[0]
+        )
+    if pictures:
+        yield from pictures
+        return
     # Fields join up across folders, such as one for each day, but not across the named splits.
-    named = itertools.groupby(_fields(path), lambda f: split_in(f.relative_to(path).as_posix()))
+    named = itertools.groupby(fields, lambda f: split_in(f.relative_to(path).as_posix()))
     for split, group in named:
         files = list(group)
         found = netcdf.open_fields(files, request, _decoded)

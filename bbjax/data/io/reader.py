@@ -16,7 +16,7 @@ from bbjax.data.io.stored import Request, Stored
 from bbjax.data.manifest import Manifest
 from bbjax.data.scaling import Scale
 from bbjax.data.units import in_units_of
-from bbjax.data.videos import Video, Videos, frame_size, kind_of, videos_in
+from bbjax.data.videos import Video, Videos, are_fields, frame_size, kind_of, videos_in
 from bbjax.errors import UserError, require
 from bbjax.files import local_path
 
@@ -45,7 +45,7 @@ class Opened(NamedTuple):
 
     @property
     def is_field(self) -> bool:
-        return Videos(self.items, (), has_gaps=self.has_gaps).is_field
+        return are_fields(self.items, self.has_gaps)
 
     @property
     def values(self) -> Values:
