@@ -1,6 +1,6 @@
 """`steady_worlds`: the shipped `steady`, given a memory and trained on the suite's worlds.
 
-    bbjax train --config=steady_worlds    # two hours of one core
+    bbjax train --config=steady_worlds    # 128 minutes of one core
 
 docs/suite.md has the scores.
 """

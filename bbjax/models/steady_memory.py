@@ -25,11 +25,17 @@ class Memory(NamedTuple):
         window: The last frames, as they would be with no cover.
         code: `[N, 1, 1, channels]`, the mean of what the network made of each context frame.
         frames: How many frames the code is the mean of.
+        light: The mean pixel of the context, with no cover; None in training.
     """
 
     window: Window
     code: jax.Array
     frames: jax.Array
+    light: jax.Array | None = None
+
+
+def _light(frames: jax.Array) -> jax.Array:
+    return frames.mean((-3, -2, -1), keepdims=True)
 
 
 class SteadyMemory(Steady):
@@ -41,15 +47,19 @@ class SteadyMemory(Steady):
             off for videos with a grey ground.
         drifted: The share of training clips in which it swells or shrinks the shapes that its free
             run starts from, to learn to bring them back. Without that they waste away.
+        keeper: How firmly a free run is held to its context's amount of light; 0 for videos in
+            which things come and go.
     """
 
     code: int = 32
     covers: bool = True
     drifted: float = 0.25
+    keeper: float = 4.0
 
     def __post_init__(self) -> None:
         require(self.code > 0 and self.code % 8 == 0, "model.code must be a multiple of 8")
         require(0 <= self.drifted <= 1, "model.drifted must be from 0 to 1")
+        require(self.keeper >= 0, "model.keeper must not be negative")
         super().__post_init__()
 
     @property
@@ -79,7 +89,8 @@ class SteadyMemory(Steady):
         (memory, frame), _, filled = self._through(x, cover)
         usual = motion(jnp.diff(filled, axis=1)).mean(1)
         window = memory.window._replace(usual_motion=usual, recent_motion=usual)
-        return (memory._replace(window=window), frame), cover, x[:, -1]
+        light = _light(filled[:, -self.window :]).mean(1)
+        return (memory._replace(window=window, light=light), frame), cover, x[:, -1]
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         running, cover, last_seen = carry
@@ -133,12 +144,16 @@ class SteadyMemory(Steady):
         summary = self.summary(features(self.coarse_width), features(2 * self.code), 1, 1.0)
 
         def cell(memory: Memory, frame: jax.Array) -> tuple[Memory, jax.Array]:
-            (window, inputs), (_, code, count) = self._shifted(memory.window, frame), memory
+            (window, inputs), (_, code, count, light) = self._shifted(memory.window, frame), memory
             _, deep, _, logits = network(inputs, code)
             if reading:
                 count += 1
                 found = gated(summary(normalised(deep))).mean((1, 2), keepdims=True)
                 code += (4 * found - code) / count
-            return Memory(window, code, count), logits
+            if light is not None and self.keeper:
+                # A shape that starts to fade, or a new one that starts to form, changes the light.
+                now = _light(nn.sigmoid(logits))
+                logits += self.keeper * (light - now) / (light + now + 1e-12)
+            return Memory(window, code, count, light), logits
 
         return cell
