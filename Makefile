@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install quickstart test benchmark
+.PHONY: install quickstart test types pytest benchmark
 
 install: $(VENV)/.has-base
 
@@ -12,7 +12,12 @@ quickstart: $(VENV)/.has-base
 test: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) --no-print-directory -j 2 types pytest
+
+types:
 	$(BIN)/mypy
+
+pytest:
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 benchmark: $(VENV)/.has-benchmark

@@ -29,7 +29,9 @@ def get_config(variant: str = "") -> ConfigDict:
         "log_every": 100,
         "checkpoint_every": 1000,
     }
-    config = bbjax.base_config("steady_ensemble", variant, train=recipe)
+    config = bbjax.base_config(
+        "steady_ensemble", variant, train=recipe, data={"source": "simulate"}
+    )
     config.seed = 2  # The stages of `steady` had 0 and 1.
     config.model.noise = 0.0
     config.eval.samples = 8

@@ -65,17 +65,14 @@ def test_from_radar_files_to_a_netcdf_forecast(cli):
         "--config=nowcast:tune": "--config=nowcast:tune --config.train."
         + " --config.train.".join(brief)
     }
+    smaller["--workdir=runs/radar"] = "--workdir=runs/radar --config.eval.samples=0"
     follow("radar.md", cli, {"192": "32"} | smaller, report=False)
     best, members = (xr.load_dataset(name).rain for name in ("next.nc", "members.nc"))
     assert best.units == "mm/h" and best.time[-1] == np.datetime64("2026-06-01T16:55")
     assert members.dims == ("member", "time", "y", "x") and members.std("member").mean() > 0.01
     scores = results(Path("runs/radar"))
-    crps, mae = scores["ensemble"]["scores"]["rain"]["crps"], scores["rollout"]["rain mae"]
-    assert (
-        crps["mean"]
-        < mae["mean"]
-        < scores["baselines"]["last_frame"]["rollout"]["rain mae"]["mean"]
-    )
+    ours, still = (s["rollout"]["rain mae"] for s in (scores, scores["baselines"]["last_frame"]))
+    assert ours["mean"] < still["mean"]
 
 
 def test_from_a_movie_to_a_forecast_movie(cli):

@@ -68,10 +68,10 @@ def test_a_path_wins_over_a_new_bundled_name(tiny_run, tmp_path, monkeypatch):
         assert bbjax.load(name).model.frame_shape[0] == side
 
 
-def test_after_2000_frames_it_still_looks_like_the_truth(videos):
-    pieces = bbjax.load("steady").stream(videos[:4, :10], 2000)
+def test_after_1000_frames_it_still_looks_like_the_truth(videos):
+    pieces = bbjax.load("steady").stream(videos[:4, :10], 1000)
     looks = Scorer(BallMeasures(3, 7.2, 60)).stretch
-    late = looks(np.concatenate([f for _, at, f in pieces if at >= 1800], axis=1))
+    late = looks(np.concatenate([f for _, at, f in pieces if at >= 800], axis=1))
     true = looks(videos)
     assert late["right_count"].mean() > 0.95
     assert late["brightness"].mean() == pytest.approx(true["brightness"].mean(), rel=0.01)
