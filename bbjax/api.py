@@ -17,7 +17,7 @@ from bbjax.data.io.pairs import as_pictures, open_pair
 from bbjax.evaluation import comparison
 from bbjax.evaluation.field_comparison import compare_fields
 from bbjax.evaluation.scoring import score
-from bbjax.files import local_path
+from bbjax.files import cache_folder, local_path
 from bbjax.quiet import quiet_libraries
 from bbjax.worlds import simulate, suite_table
 
@@ -257,5 +257,4 @@ def keep_compiled_programs() -> None:
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(cache / "bbjax" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))

@@ -3,30 +3,24 @@
 from bbjax.config.keys import SPLITS, Settings
 
 _OF_SIMULATION = ("source", "cache_dir", "size", "frames", *(f"{s}_videos" for s in SPLITS))
-_OF_FILES = (
-    "layout",
-    "key",
-    "range",
-    "scale",
-    "resize",
-    "every",
-    "grey",
-    "validation_share",
-    "test_share",
-)
+_OF_READING = ("layout", "key", "range")
+_OF_RECORDINGS = ("scale", "resize", "every", "grey", "validation_share", "test_share")
 
 
 def idle_keys(settings: Settings) -> dict[str, str]:
     """Each such key, with the words for why."""
     data, train, model = settings.data, settings.train, settings.model
     simulated = [f"data.{name}" for name in (*_OF_SIMULATION, *data.options)]
+    of_files = _OF_RECORDINGS + _OF_READING * (not data.test_path)
+    cycled = ["train.warmup_steps", "train.decay_fraction"]
     rules = [
         (data.path, [*simulated, "train.clip_start"], "beside data.path"),
         (data.path and not data.noise, ["data.seed"], "beside data.path"),
-        (not data.path, [f"data.{name}" for name in _OF_FILES], "without data.path"),
+        (not data.path, [f"data.{name}" for name in of_files], "without data.path"),
         (data.validation_path, ["data.validation_share"], "beside data.validation_path"),
         (data.test_path, ["data.test_share"], "beside data.test_path"),
         (train.regime in ("forced", "blind"), ["train.level_steps"], f"when {train.regime}"),
+        (train.schedule == "one_cycle", cycled, "in one cycle"),
         (train.regime != "curriculum", ["train.placement"], "without a curriculum"),
         (not settings.eval.long_videos, ["eval.long_steps"], "with no eval.long_videos"),
         (model.get("kernels") == (), ["model.patch"], "on dense cells"),

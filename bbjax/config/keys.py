@@ -6,11 +6,13 @@ from typing import Any
 from bbjax.errors import require
 
 SPLITS = ("train", "validation", "test")
+PATH_KEYS = ("path", "validation_path", "test_path", "mnist_path")  # Of `data`.
 MAX_COUNT = 2**31 - 1
 MAX_HORIZON = 10_000_000
 MAX_SAMPLES = 1000
 MAX_FRAME_SIDE = 4096
 MAX_DECODED_BYTES = 16 * 2**30
+_REGIMES = ("forced", "blind", "curriculum", "growing", "sampled")
 
 
 def _at_least(section: str, settings: Any, minimum: int, *names: str) -> None:
@@ -81,10 +83,7 @@ class DataSettings:
             min(shares) > 0 and sum(shares) < 1,
             "data.validation_share and data.test_share must be positive, and sum to under 1",
         )
-        require(
-            self.path or not (self.validation_path or self.test_path),
-            "data.validation_path and data.test_path need a data.path",
-        )
+        require(self.path or not self.validation_path, "data.validation_path needs a data.path")
         require(min(self.seed, self.noise) >= 0, "data.seed and data.noise must be at least 0")
         _at_least("data", self, 1, "frames", "train_videos", "validation_videos", "test_videos")
         require(8 <= self.size <= MAX_FRAME_SIDE, f"data.size must be from 8 to {MAX_FRAME_SIDE}")
@@ -150,17 +149,29 @@ class TrainSettings:
     feed: str = "auto"
     symmetric: bool = False
     stages: tuple[dict[str, Any], ...] = ()
+    schedule: str = "linear"
+    spectral: bool = True
+    graphs: bool = False
+    unroll: bool = False
+    pad_channels: int = 1
+    fold_pixels: int = 1
+    minutes: float = 0.0
 
     def __post_init__(self) -> None:
         _at_least("train", self, 1, "steps", "batch_size", "context", "horizon", "level_steps")
         _at_least("train", self, 1, "validation_videos", "log_every", "checkpoint_every")
         _at_least("train", self, 1, "accumulate")
+        for name in ("pad_channels", "fold_pixels"):
+            require(1 <= getattr(self, name) <= 64, f"train.{name} must be from 1 to 64")
         _at_least("train", self, 0, "warmup_steps", "weight_decay", "clip_norm", "crop")
+        _at_least("train", self, 0, "minutes")
+        require(not (self.minutes and self.stages), "train.minutes does not go with train.stages")
         require(not 0 < self.crop < 8, "train.crop must be 0, or at least 8")
-        _one_of("train.regime", self.regime, "forced", "blind", "curriculum", "growing")
+        _one_of("train.regime", self.regime, *_REGIMES)
         _one_of("train.placement", self.placement, "last", "random")
         _one_of("train.clip_start", self.clip_start, "first", "random")
         _one_of("train.optimizer", self.optimizer, "adam", "muon", "soap")
+        _one_of("train.schedule", self.schedule, "linear", "one_cycle")
         _one_of("train.select", self.select, "rollout", "one_step", "last")
         _one_of("train.feed", self.feed, "auto", "device", "host")
         require(

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from bbjax import worlds
-from bbjax.config.keys import Settings
+from bbjax.config.base import follow_protocol
+from bbjax.config.keys import PATH_KEYS, Settings
 from bbjax.config.overrides import override
 from bbjax.data.recordings import IN_MEMORY
 from bbjax.errors import UserError, require
@@ -57,7 +58,7 @@ def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
     values = config.to_dict()  # Only now do the derived values stop following.
     data = values["data"]
     local_path(data.get("cache_dir", ""))
-    for key in ("path", "validation_path", "test_path"):
+    for key in PATH_KEYS:
         if data.get(key) and not data[key].startswith(IN_MEMORY):
             data[key] = os.path.abspath(local_path(data[key]))
     settings = Settings.from_dict(values)
@@ -77,6 +78,7 @@ def _change_world(config: ConfigDict, source: str) -> None:
         gone = [f"data.{key}" for key in worlds.default_options(old)]
         stages = config.train.get("stages", ())
         config.train.stages = tuple({k: v for k, v in s.items() if k not in gone} for s in stages)
+        follow_protocol(config, source, old)
 
 
 def call_config(spec: str, bundled: Path = CONFIG_DIR) -> tuple[Any, str, Path]:

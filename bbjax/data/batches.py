@@ -1,11 +1,35 @@
 """Training batches. Each depends only on the seed and its step, so a resumed run repeats them."""
 
 import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bbjax.config.keys import Settings
 from bbjax.data.videos import Videos, add_noise
+
+
+class Look(NamedTuple):
+    """Other colours, and time forward or back, lest a short film be learnt by heart."""
+
+    frames: Any
+    colours: Any
+    gain: Any
+    shift: Any
+
+
+class Choice(NamedTuple):
+    """Where each clip of a batch is cut from, and how it is then changed."""
+
+    video: Any
+    start: Any
+    corner: Any
+    reflections: Any
+    look: Look | None
+
+    def of(self, clip: int) -> "Choice":
+        look = self.look and Look(*(part[clip] for part in self.look))
+        return Choice(*(None if part is None else part[clip] for part in self[:-1]), look)  # type: ignore[call-arg, arg-type]
 
 
 class Batches:
@@ -25,11 +49,38 @@ class Batches:
         self._epoch_order = functools.lru_cache(maxsize=2)(self._shuffle)
 
     def __call__(self, step: int) -> np.ndarray:
+        """A batch, made wholly on the host. Training makes the same but for the noise's numbers."""
+        choice, rng = self.choose(step)
+        clips = self.videos.to_unit(self.raw(choice))
+        finished = [finish(clip, choice.of(n)) for n, clip in enumerate(clips)]
+        return add_noise(np.stack(finished), self.noise, rng)
+
+    def choose(self, step: int) -> tuple[Choice, np.random.Generator]:
+        """What is random about a step's batch, and the generator from which to go on."""
         picks, rng = self._draw(step)
-        clips = np.stack([self._clip(self._window(rng), *pick) for pick in picks.tolist()])
-        clips = self.videos.to_unit(clips)
-        clips = np.stack([_varied(clip, rng) for clip in clips]) if self.varies else clips
-        return add_noise(clips, self.noise, rng)
+        corners = np.zeros((len(picks), 2), np.int32)
+        if self.frame_shape != self.videos.frame_shape:
+            spare = np.subtract(self.videos.frame_shape, self.frame_shape)[:2]
+            corners[:] = [rng.integers(spare + 1) for _ in picks]
+        looks = None
+        if self.varies:
+            drawn = zip(*(self._look(rng) for _ in picks), strict=True)
+            looks = Look(*map(np.stack, drawn))
+        reflections = picks[:, 2:] < 0 if self._settings.train.augment else None
+        return Choice(picks[:, 0], picks[:, 1], corners, reflections, looks), rng
+
+    def raw(self, choice: Choice) -> np.ndarray:
+        """The stored values of the chosen windows."""
+        (height, width, channels), frames = self.frame_shape, self._settings.train.clip_frames
+        places = zip(*(part.tolist() for part in choice[:3]), strict=True)
+        return np.stack(
+            [
+                self.videos.items[video]
+                .span(start, frames)
+                .raw(slice(top, top + height), slice(left, left + width))[..., :channels]
+                for video, start, (top, left) in places
+            ]
+        )
 
     def picks(self, step: int) -> np.ndarray:
         """`[batch, 5]`: each clip's video, its first frame, and -1 for each reflection to make."""
@@ -52,23 +103,22 @@ class Batches:
         start = 0 if self._at_start else int(rng.integers(starts))
         return video, start, *(rng.choice((-1, 1), 3) if train.augment else (1, 1, 1))
 
-    def _window(self, rng: np.random.Generator) -> list[slice]:
-        if self.frame_shape == self.videos.frame_shape:
-            return []
-        spare = np.subtract(self.videos.frame_shape, self.frame_shape)[:2]
-        corner = zip(rng.integers(spare + 1).tolist(), self.frame_shape, strict=False)
-        return [slice(start, start + side) for start, side in corner]
-
-    def _clip(
-        self, window: list[slice], video: int, start: int, rows: int, columns: int, transpose: int
-    ) -> np.ndarray:
-        clip = self.videos.items[video].span(start, self._settings.train.clip_frames).raw(*window)
-        clip = clip[:, ::rows, ::columns]
-        return clip.swapaxes(1, 2) if transpose < 0 and clip.shape[1] == clip.shape[2] else clip
+    def _look(self, rng: np.random.Generator) -> Look:
+        contrast, (time, sign) = rng.uniform(0.5, 1), rng.choice((-1, 1), 2).tolist()
+        frames = np.arange(self._settings.train.clip_frames, dtype=np.int32)[::time]
+        colours = rng.permutation(self.frame_shape[-1]).astype(np.int32)
+        shift = (1 - contrast) * rng.uniform(-0.5, 0.5)
+        return Look(frames, colours, np.float32(sign * contrast), np.float32(shift))
 
 
-def _varied(clip: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """In other colours, and forward or back, lest a short film be learnt by heart."""
-    contrast, (time, sign) = rng.uniform(0.5, 1), rng.choice((-1, 1), 2).tolist()
-    centred = clip[::time, ..., rng.permutation(clip.shape[-1])] - 0.5
-    return 0.5 + sign * contrast * centred + (1 - contrast) * rng.uniform(-0.5, 0.5)
+def finish(clip: Any, choice: Choice) -> Any:
+    """Mirrors and varies one clip in [0, 1], in NumPy or in JAX."""
+    where = clip.__array_namespace__().where
+    if choice.reflections is not None:
+        clip = where(choice.reflections[0], clip[:, ::-1], clip)
+        clip = where(choice.reflections[1], clip[:, :, ::-1], clip)
+        if clip.shape[1] == clip.shape[2]:
+            clip = where(choice.reflections[2], clip.swapaxes(1, 2), clip)
+    if look := choice.look:
+        clip = 0.5 + look.gain * (clip[look.frames][..., look.colours] - 0.5) + look.shift
+    return clip

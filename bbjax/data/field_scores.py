@@ -4,7 +4,7 @@ Where the truth is NaN, nothing counts. The definitions are those of pysteps.
 """
 
 import numpy as np
-from scipy import fft, ndimage
+import scipy
 
 _PLANE = (-2, -1)
 
@@ -27,7 +27,7 @@ def fss_sums(predicted: np.ndarray, truth: np.ndarray, threshold: float, side: i
     """`[..., 2]`, whose ratio is the fractions skill score in squares of this side."""
     events = (predicted >= threshold) & ~np.isnan(truth), truth >= threshold
     forecast, observed = (
-        ndimage.uniform_filter(event.astype(float), side, mode="constant", axes=_PLANE)
+        scipy.ndimage.uniform_filter(event.astype(float), side, mode="constant", axes=_PLANE)
         for event in events
     )
     return _ratio(2 * forecast * observed, forecast**2 + observed**2)
@@ -44,8 +44,10 @@ def crps_sums(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
 def radial_spectrum(fields: np.ndarray) -> np.ndarray:
     """`[..., rings]`: the mean power at 0, 1, 2 and so on waves along the longer side."""
     height, width = fields.shape[-2:]
-    power = np.abs(fft.fft2(fields.astype(float))) ** 2 / (height * width)
-    waves = np.hypot(fft.fftfreq(height)[:, None], fft.fftfreq(width)) * max(height, width)
+    power = np.abs(scipy.fft.fft2(fields.astype(float))) ** 2 / (height * width)
+    waves = np.hypot(scipy.fft.fftfreq(height)[:, None], scipy.fft.fftfreq(width)) * max(
+        height, width
+    )
     ring, rings = np.rint(waves).astype(int).ravel(), (max(height, width) + 1) // 2
     sums = [np.bincount(ring, plane)[:rings] for plane in power.reshape(-1, height * width)]
     return np.reshape(sums / np.bincount(ring)[:rings], (*fields.shape[:-2], rings))

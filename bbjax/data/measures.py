@@ -23,10 +23,12 @@ class Measures:
         description: What the results record of the videos, under `protocol`.
         units: Each metric to be averaged, with its unit.
         in_paper_unit: Whether MSE is customarily given in the paper's unit, and not per pixel.
+        sums_frames: Whether it is customarily summed over a frame.
         has_readout: Whether it has `readout_examples`.
     """
 
     in_paper_unit = False
+    sums_frames = False
     has_readout = False
 
     def __init__(

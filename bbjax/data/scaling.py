@@ -31,11 +31,13 @@ class Channel(NamedTuple):
     knee: float = 0.0
     hours: float = 0.0
 
-    def to_unit(self, values: np.ndarray) -> np.ndarray:
+    def to_unit(self, values: Any) -> Any:
+        """Of an array in NumPy or in JAX."""
         above, span = values - self.low, self.high - self.low
         if not self.knee:
-            return np.asarray(above / span)
-        return np.asarray(np.log1p(above.clip(0) / self.knee) / float(np.log1p(span / self.knee)))
+            return above / span
+        log1p = values.__array_namespace__().log1p
+        return log1p(above.clip(0) / self.knee) / float(np.log1p(span / self.knee))
 
     def from_unit(self, values: np.ndarray) -> np.ndarray:
         span = self.high - self.low
@@ -76,7 +78,8 @@ class Scale:
     def unclipped(self, values: np.ndarray) -> np.ndarray:
         values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
         parts = [c.to_unit(values[..., n]) for n, c in enumerate(self.channels)]
-        return np.stack(parts, -1).astype(np.float32, copy=False)
+        stack: Any = values.__array_namespace__().stack
+        return stack(parts, -1).astype(np.float32, copy=False)  # type: ignore[no-any-return]
 
     def from_unit(self, values: np.ndarray) -> np.ndarray:
         return np.stack([c.from_unit(values[..., n]) for n, c in enumerate(self.channels)], -1)

@@ -1,7 +1,8 @@
 """Where videos come from. A source is opened once, and handed to training and scoring."""
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,20 @@ from bbjax.data.manifest import Manifest
 from bbjax.data.measures import Forecast, Measures
 from bbjax.data.scaling import Scale
 from bbjax.data.videos import Videos, add_noise
+
+
+class Endless(NamedTuple):
+    """New training clips at every step: the host plans them, and the device draws them.
+
+    Attributes:
+        stored: What stays on the device.
+        plan: `(rng, clips, frames)` to small arrays, each with a row for every clip.
+        draw: In JAX, `(stored, one clip's rows)` to its bytes `[T, H, W, C]`.
+    """
+
+    stored: Any
+    plan: Callable[[np.random.Generator, int, int], Any]
+    draw: Callable[[Any, Any], Any]
 
 
 class Source(abc.ABC):
@@ -56,6 +71,10 @@ class Source(abc.ABC):
     def references(self, context: int) -> dict[str, Forecast]:
         """Yardsticks that know more than a model may, for a context of so many frames."""
         return {}
+
+    def endless(self) -> Endless | None:
+        """If there is one, training takes it in place of the training split."""
+        return None
 
     def extended(self, split: str, count: int, frames: int) -> Videos:
         """A split's first videos, run on to so many frames if that can be done."""

@@ -124,15 +124,15 @@ class Videos:
         """A digest of every video's stored values."""
         return hashlib.sha256("".join(v.digest for v in self.items).encode()).hexdigest()[:16]
 
-    def to_unit(self, raw: np.ndarray) -> np.ndarray:
-        """Stored values `[..., C]` as float32 in [0, 1]. A missing one stays NaN."""
+    def to_unit(self, raw: Any) -> Any:
+        """Stored values `[..., C]`, in NumPy or JAX, as float32 in [0, 1]. NaN stays NaN."""
         if self.scale:
             return self.scale.to_unit(raw)
         black, white = self.value_range
         values = raw[..., : self.frame_shape[-1]].astype(np.float32)
         values -= black
         values /= white - black
-        return np.clip(values, 0, 1, out=values)
+        return values.clip(0, 1)
 
     def read(self, first: int = 0, count: int | None = None) -> np.ndarray:
         """Some videos of equal length, as `[N, T, H, W, C]` floats in [0, 1]."""
@@ -174,6 +174,11 @@ def kind_of(dtype: np.dtype[Any]) -> str:
 def to_bytes(frames: np.ndarray) -> np.ndarray:
     """Floats in [0, 1] as uint8. NaN is black."""
     return np.rint(np.fmin(np.fmax(frames, 0), 1) * 255).astype(np.uint8)
+
+
+def seen_in(frames: np.ndarray) -> np.ndarray | None:
+    """Where pixels are not missing; None if none is."""
+    return ~np.isnan(frames) if np.isnan(frames.max()) else None
 
 
 def never_seen(videos: np.ndarray) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,10 @@ from bbjax.evaluation.ensembles import score_ensemble
 from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.long_run import long_run
 from bbjax.evaluation.pixels import mse
+from bbjax.evaluation.remembered import key_of, remembered
 from bbjax.evaluation.scoring import Scorer, named_metrics
+
+Predicted = Iterator[tuple[str, str, list[int], np.ndarray]]  # A name, then as in `predictions`.
 
 _SAMPLE_VIDEOS = 16
 _VALIDATION_WINDOWS = 4
@@ -96,36 +101,59 @@ def evaluate(
     simple, references = baselines(source), source.references(scoring.context)
     taken = [name for name in references if name in (*simple, *_RESERVED)]
     require(not taken, f"a reference cannot be named {', '.join(taken)}")
-    rivals = _Rivals(_seeded(model, seed), references, simple)
+    rivals, light = _Yardsticks(references, simple), np.zeros(2)
+    forecast = _seeded(model, seed)
+
+    def of_model(group: Videos, truth: np.ndarray, shown: np.ndarray) -> Predicted:
+        for protocol, frames, predicted in predictions(forecast, shown, scoring):
+            if protocol == "one_step":
+                light[:] += [np.square(predicted).sum(), np.nansum(np.square(truth[:, frames]))]
+            yield "model", protocol, frames, predicted
+
+    def of_rivals(wanted: Callable[[], bool]) -> dict[str, Any]:
+        groups = itertools.takewhile(lambda _: wanted(), videos.groups())
+        return _summaries(functools.partial(rivals.predict, scoring), groups, source, scorer)
+
+    extras: dict[str, Any] = {}
+    key = key_of(source, videos, scorer, scoring, simple["mean_frame"])
+    with remembered(key, of_rivals, aside=not source.is_recorded) as of_yardsticks:
+        groups = bar(list(videos.groups()), desc="scoring", leave=False)
+        results: dict[str, Any] = _summaries(of_model, groups, source, scorer)["model"]
+        if scoring.long_videos and scoring.long_steps:
+            extras["long_run"] = long_run(model, source, videos, scorer, scoring, seed)
+        if scoring.samples:
+            extras["ensemble"] = score_ensemble(model, source, videos, scorer, scoring, seed)
+        others = of_yardsticks()
+    results["baselines"] = {name: others.pop(name) for name in simple}
+    extras = others | {"references": list(others)} | extras
+    extras["stuck_on_black"] = is_black(*light.tolist())
+    extras["protocol"] = _description(source, videos, scoring) | scorer.measures.description
+    return results | extras
+
+
+def _summaries(
+    predict: Callable[[Videos, np.ndarray, np.ndarray], Predicted],
+    groups: Iterable[tuple[int, Videos]],
+    source: Source,
+    scorer: Scorer,
+) -> dict[str, Any]:
+    """By name and protocol, for what `predict(group, truth, shown)` yields."""
     parts: dict[str, dict[str, list[Scores]]] = collections.defaultdict(dict)
-    light = np.zeros(2)
-    for first, group in bar(list(videos.groups()), desc="scoring", leave=False):
+    for first, group in groups:
         truth = group.read()
         facts = scorer.measures.facts(truth, group.states)
         facts |= {"observed": group.raw()} if source.scale else {}
-        shown = source.shown(truth, first)
-        for name, protocol, frames, predicted in rivals.predict(group, truth, shown, scoring):
+        for name, protocol, frames, predicted in predict(group, truth, source.shown(truth, first)):
             known = _at(facts, frames)
             if source.scale:
                 known["forecast"] = source.scale.from_unit(predicted)
                 predicted = predicted.clip(0, 1)
             scores = scorer.score(predicted, truth[:, frames], known)
             parts[name].setdefault(protocol, []).append(scores)
-            if (name, protocol) == ("model", "one_step"):
-                light += [np.square(predicted).sum(), np.nansum(np.square(truth[:, frames]))]
-    summaries = {
+    return {
         name: {p: scorer.summarise(joined(scores), p == "rollout") for p, scores in part.items()}
         for name, part in parts.items()
     }
-    results = summaries.pop("model") | {"baselines": {name: summaries.pop(name) for name in simple}}
-    extras: dict[str, Any] = summaries | {"references": list(summaries)}
-    if scoring.long_videos and scoring.long_steps:
-        extras["long_run"] = long_run(model, source, videos, scorer, scoring, seed)
-    if scoring.samples:
-        extras["ensemble"] = score_ensemble(model, source, videos, scorer, scoring, seed)
-    extras["stuck_on_black"] = is_black(*light.tolist())
-    extras["protocol"] = _description(source, videos, scoring) | scorer.measures.description
-    return results | extras
 
 
 def _seeded(model: Forecaster, seed: int) -> Forecast:
@@ -138,16 +166,13 @@ def _at(facts: Scores, frames: list[int]) -> Scores:
     return {name: values[:, frames] for name, values in facts.items()}
 
 
-class _Rivals(NamedTuple):
-    model: Forecast
+class _Yardsticks(NamedTuple):
     references: Mapping[str, Forecast]
     baselines: Mapping[str, Forecast]
 
     def predict(
-        self, group: Videos, truth: np.ndarray, shown: np.ndarray, scoring: EvalSettings
-    ) -> Iterator[tuple[str, str, list[int], np.ndarray]]:
-        """Yields each one's name before what `predictions` gives."""
-        yield from (("model", *found) for found in predictions(self.model, shown, scoring))
+        self, scoring: EvalSettings, group: Videos, truth: np.ndarray, shown: np.ndarray
+    ) -> Predicted:
         # A baseline needs no scale, and so must not suffer from its limits.
         plain = shown + group.scale.unclipped(group.raw()) - truth if group.scale else shown
         for name, forecast in self.baselines.items():

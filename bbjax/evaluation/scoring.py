@@ -17,6 +17,7 @@ class Scorer:
 
     def __init__(self, measures: Measures, metrics: Mapping[str, Metric] | None = None) -> None:
         self.measures, self._added = measures, Measures(metrics)
+        self.has_added = bool(metrics)
         names = [*pixels.UNITS, *measures.units, *self._added.units]
         twice = sorted({name for name in names if names.count(name) > 1})
         require(not twice, f"there is a metric named {', '.join(twice)} already")

@@ -17,6 +17,7 @@ from bbjax.jobs.results import score_and_keep
 from bbjax.runs import Run
 from bbjax.runs.trained import open_trained
 from bbjax.training import devices, loop
+from bbjax.training.budget import fitted_to_minutes
 from bbjax.training.progress import Callback
 
 
@@ -36,7 +37,8 @@ def train(
     if not first:
         logging.getLogger("bbjax").setLevel(logging.ERROR)
     warn_of_idle(overrides or {}, settings)
-    if "model.open_gates" in (overrides or {}) and run.with_own_start(settings) != settings:
+    kept_start = run.with_own_start(settings).model != settings.model
+    if "model.open_gates" in (overrides or {}) and kept_start:
         logging.getLogger(__name__).warning("model.open_gates has no effect on a stored run.")
     earlier = run.recipe() if run.config.is_file() else None
     settings, source = opened(
@@ -54,6 +56,8 @@ def train(
         if first:
             run.require_compatible(settings)  # Another process may have got there meanwhile.
         devices.wait_for_others()
+        if settings.train.minutes and not earlier:
+            settings = fitted_to_minutes(settings, source)
         loop.train(model, settings, source, run, callback)
         predictor = open_trained(run.folder).predictor()
         devices.leave_cluster()

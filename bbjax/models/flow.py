@@ -97,12 +97,7 @@ class Flow(Model):
     def loss(self, clips: jax.Array, lesson: Lesson) -> Loss:
         scene, future = self._scene(clips[:, : lesson.context]), clips[:, lesson.context :]
         (count, horizon), (lead_key, member_key) = future.shape[:2], jax.random.split(lesson.key)
-        # Each clip gives one lead from each equal part of the horizon.
-        clip, part = jnp.divmod(jnp.arange(count * self.leads), self.leads)
-        step = ((part + jax.random.uniform(lead_key, part.shape)) * horizon / self.leads).astype(
-            int
-        )
-        step = jnp.minimum(step, horizon - 1)
+        clip, step = drawn_leads(lead_key, count, self.leads, horizon)
         shift = _path(scene, 0 * scene.velocity[:, :2], jnp.arange(horizon) + 1.0)[step, clip]
         scene = jax.tree.map(lambda planes: planes.repeat(self.leads, 0), scene)
         keys = jax.random.split(member_key) if self.ensemble else None
@@ -212,6 +207,13 @@ class Flow(Model):
         return best, frames(
             gains[:, _GAINS:], _weighed(gains[None, :, 2 * _GAINS :], jnp.unstack(noise, axis=2))
         )
+
+
+def drawn_leads(key: jax.Array, clips: int, leads: int, horizon: int) -> tuple[jax.Array, ...]:
+    """Clips and steps. Each clip gives one lead from each equal part of the horizon."""
+    clip, part = jnp.divmod(jnp.arange(clips * leads), leads)
+    step = (part + jax.random.uniform(key, part.shape)) * horizon / leads
+    return clip, jnp.minimum(step.astype(int), horizon - 1)
 
 
 def _weighed(gains: jax.Array, parts: Sequence[jax.Array]) -> Any:

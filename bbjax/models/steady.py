@@ -108,8 +108,8 @@ class Steady(Model):
         seen = self._noisy(x[:, last + 1 - self.window : last + 1], lesson.key)
         inputs = jnp.concatenate([seen[:, -1:], x[:, last + 1 : -1]], axis=1)
         carry = Window(jnp.unstack(seen[:, :-1], axis=1)), seen[:, -1]
-        own_input, steps = lesson.own_input[last:], inputs.shape[1]
-        _, logits = rollout(self._cell(), carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
+        own_input, steps, cell = lesson.own_input[last:], inputs.shape[1], self._cell(carry[1])
+        _, logits = rollout(cell, carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
         by_frame = self._surprise(logits, clips[:, last + 1 :])
         return jnp.average(by_frame.mean(0), weights=lesson.weight[last:])
 
@@ -119,23 +119,25 @@ class Steady(Model):
         return Window(jnp.unstack(x[:, -self.window : -1], axis=1), usual, usual), x[:, -1]
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
-        carry, logits = rollout(self._cell(), carry, steps, feed_back=nn.sigmoid)
+        carry, logits = rollout(self._cell(carry[1]), carry, steps, feed_back=nn.sigmoid)
         return carry, unfold(nn.sigmoid(logits), self.patch, self.frame_shape)
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
         x = self._folded(context[:, -self.window :])
-        *stages, _ = self._network()([x[:, -1], *jnp.unstack(jnp.diff(x, axis=1), axis=1)])
+        *stages, _ = self._network(x[:, -1])([x[:, -1], *jnp.unstack(jnp.diff(x, axis=1), axis=1)])
         return {f"stage {number}": stage for number, stage in enumerate(stages, 1)}
 
     def _folded(self, videos: jax.Array) -> jax.Array:
         """A missing pixel is black."""
         return fold(jnp.nan_to_num(videos), self.patch)
 
-    def _network(self) -> Network:
-        return self.unet(folded(colours(self.frame_shape[-1]), self.patch), self.window)
+    def _network(self, like: jax.Array) -> Network:
+        """For frames shaped like this one."""
+        patch = folded(colours(self.frame_shape[-1]), self.patch)
+        return self.unet(patch, self.window, like.shape[:3])
 
-    def _cell(self) -> Cell:
-        network = self._network()
+    def _cell(self, like: jax.Array) -> Cell:
+        network = self._network(like)
 
         def cell(window: Window, frame: jax.Array) -> tuple[Window, jax.Array]:
             window, inputs = self._shifted(window, frame)

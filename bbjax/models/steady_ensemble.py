@@ -38,8 +38,8 @@ class SteadyEnsemble(Steady):
         inputs = jnp.concatenate([seen[:, -1:], x[:, last + 1 : -1]], axis=1)
         seen, inputs = jnp.concatenate([seen, seen]), jnp.concatenate([inputs, inputs])
         carry = (Window(jnp.unstack(seen[:, :-1], axis=1)), key), seen[:, -1]
-        own_input, steps = lesson.own_input[last:], inputs.shape[1]
-        _, logits = rollout(self._cell(), carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
+        own_input, steps, cell = lesson.own_input[last:], inputs.shape[1], self._cell(carry[1])
+        _, logits = rollout(cell, carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
         truth = fold(clips[:, last + 1 :], self.patch)
         by_frame = pair_crps(*(miss(run, truth) for run in jnp.split(nn.sigmoid(logits), 2)))
         return 900 * weighted_mean(by_frame, lesson.weight[last:])
@@ -48,8 +48,8 @@ class SteadyEnsemble(Steady):
         window, frame = super().read(context, key)
         return (window, key), frame
 
-    def _cell(self) -> Cell:
-        network = self._network()
+    def _cell(self, like: jax.Array) -> Cell:
+        network = self._network(like)
 
         def cell(state: Carry, frame: jax.Array) -> tuple[Carry, jax.Array]:
             (window, inputs), (key, now) = (

@@ -77,8 +77,8 @@ class SteadyMemory(Steady):
         carry, logits, _ = self._through(seen, cover, lesson.remat)
         if steps := x.shape[1] - last - 2:
             inputs, own_input = x[:, last + 1 : -1], lesson.own_input[last + 1 :]
-            carry = self._drifted(carry, drift_key)
-            later = rollout(self._cell(), carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
+            carry, cell = self._drifted(carry, drift_key), self._cell(cover)
+            later = rollout(cell, carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
             logits = jnp.concatenate([logits, later[1]], axis=1)
         hidden = unfold(cover, self.patch, clips.shape[2:])[:, None]
         by_frame = self._surprise(logits, jnp.where(hidden, jnp.nan, clips[:, self.window :]))
@@ -95,7 +95,7 @@ class SteadyMemory(Steady):
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         running, cover, last_seen = carry
         # Reading has predicted one frame already, so the run is one ahead of what is shown.
-        after, logits = rollout(self._cell(), running, steps, feed_back=nn.sigmoid)
+        after, logits = rollout(self._cell(cover), running, steps, feed_back=nn.sigmoid)
         frames = jnp.concatenate([running[1][:, None], nn.sigmoid(logits[:, :-1])], axis=1)
         frames = jnp.where(cover[:, None], last_seen[:, None], frames)
         return (after, cover, last_seen), unfold(frames, self.patch, self.frame_shape)
@@ -125,7 +125,8 @@ class SteadyMemory(Steady):
         self, x: jax.Array, cover: jax.Array, remat: bool = False
     ) -> tuple[Carry, jax.Array, jax.Array]:
         """The carry after a context, the logits on the way, and the frames as it filled them."""
-        cell, first = self._cell(reading=True), jnp.where(cover[:, None], 0, x[:, : self.window])
+        cell = self._cell(cover, reading=True)
+        first = jnp.where(cover[:, None], 0, x[:, : self.window])
         window = Window(jnp.unstack(first[:, :-1], axis=1))
         start = Memory(window, jnp.zeros((len(x), 1, 1, self.code)), jnp.zeros(())), first[:, -1]
 
@@ -139,8 +140,8 @@ class SteadyMemory(Steady):
         logits, filled = (array.swapaxes(0, 1) for array in found)
         return carry, logits, jnp.concatenate([first[:, :-1], filled], axis=1)
 
-    def _cell(self, reading: bool = False) -> Cell:
-        network = self._network()
+    def _cell(self, like: jax.Array, reading: bool = False) -> Cell:
+        network = self._network(like)
         summary = self.summary(features(self.coarse_width), features(2 * self.code), 1, 1.0)
 
         def cell(memory: Memory, frame: jax.Array) -> tuple[Memory, jax.Array]:

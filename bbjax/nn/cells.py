@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from bbjax.nn.convolution import Conv
 from bbjax.nn.cpu.spectral import Packing, suits_spectral
+from bbjax.nn.gpu import forms
 from bbjax.nn.products import Dense
 from bbjax.nn.rollout import Layout
 
@@ -132,7 +133,7 @@ class Stack(nn.Module):
     @nn.nowrap
     def layout(self, x: jax.Array) -> Layout:
         """Packed frames, where they are quicker. Each kernel is transformed once for all steps."""
-        if jax.default_backend() != "cpu" or not suits_spectral(self.widths, self.kernels, x.shape):
+        if not (forms().spectral and suits_spectral(self.widths, self.kernels, x.shape)):
             return Layout()
         packing, params = Packing(*x.shape[:3]), self.variables["params"]
         layers = [params[f"layer_{index}"]["gates"] for index in range(len(self.widths))]

@@ -1,20 +1,28 @@
-"""The one convolution that every model uses: stride 1, same padding, channels last."""
+"""The convolutions that every model uses: same padding, channels last."""
 
 import flax.linen as nn
 import jax
 
 from bbjax.errors import require
-from bbjax.nn.cpu.convolution import cpu_convolution, plain_convolution
+from bbjax.nn.cpu.convolution import cpu_convolution
+from bbjax.nn.cpu.convolution import plain_convolution as plain_convolution
+from bbjax.nn.cpu.depthwise import cpu_depthwise, plain_depthwise
+from bbjax.nn.gpu import gpu_convolution
 from bbjax.nn.products import operands, product
 
 
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """The fastest form of `plain_convolution` on the platform that runs it."""
+    """The fastest form of `plain_convolution` on the default device."""
     if kernel.shape[:2] == (1, 1):
         return product(x, kernel[0, 0])
-    y: jax.Array = jax.lax.platform_dependent(
-        *operands(x, kernel), cpu=cpu_convolution, default=plain_convolution
-    )
+    form = cpu_convolution if jax.default_backend() == "cpu" else gpu_convolution
+    return form(*operands(x, kernel)).astype(x.dtype)
+
+
+def _strided(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    edges, axes = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    left, right = operands(x, kernel)
+    y = jax.lax.conv_general_dilated(left, right, (stride,) * 2, edges, dimension_numbers=axes)
     return y.astype(x.dtype)
 
 
@@ -28,6 +36,7 @@ class Conv(nn.Module):
     size: int
     kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
     bias_init: nn.initializers.Initializer = nn.initializers.zeros
+    stride: int = 1
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -35,5 +44,21 @@ class Conv(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
         bias = self.param("bias", self.bias_init, (self.features,))
-        y = convolve(x.reshape(-1, *x.shape[-3:]), kernel) + bias.reshape(1, 1, 1, -1)
-        return y.reshape(*x.shape[:-1], -1)
+        frames = x.reshape(-1, *x.shape[-3:])
+        y = convolve(frames, kernel) if self.stride == 1 else _strided(frames, kernel, self.stride)
+        return (y + bias.reshape(1, 1, 1, -1)).reshape(*x.shape[:-3], *y.shape[1:])
+
+
+class Depthwise(nn.Module):
+    """A biased convolution of each channel of `[N, H, W, C]` by itself."""
+
+    size: int
+    dilation: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, 1, x.shape[-1])
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+        bias = self.param("bias", nn.initializers.zeros, shape[-1:])
+        form = cpu_depthwise if jax.default_backend() == "cpu" else plain_depthwise
+        return form(x, kernel, self.dilation) + bias.reshape(1, 1, 1, -1)

@@ -42,7 +42,9 @@ def tied(matrix: jax.Array, rows: Layout, columns: Layout) -> jax.Array:
 
     def mean(matrix: jax.Array) -> jax.Array:
         reflections = zip(rows, columns, strict=True)
-        return functools.reduce(lambda m, to: (m + m[to[0]][:, to[1]]) / 2, reflections, matrix)
+        found = functools.reduce(lambda m, to: (m + m[to[0]][:, to[1]]) / 2, reflections, matrix)
+        # Fused with a reshape, the gathers would take a CPU four times as long.
+        return jax.lax.optimization_barrier(found)  # type: ignore[no-any-return]
 
     # The mean is its own transpose. Autodiff would use scatters, which are slow.
     return jax.custom_gradient(lambda matrix: (mean(matrix), mean))(matrix)  # type: ignore[no-any-return]

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from bbjax.nn.convolution import convolve
+from bbjax.nn.cpu.winograd import suits_winograd, winograd
 from bbjax.nn.patches import fold, unfold
 from bbjax.nn.symmetry import Layout, features, folded, joined, tied
 
 Layer = Callable[[jax.Array], jax.Array]
+Grid = tuple[int, ...]
 Network = Callable[..., list[jax.Array]]
 
 
@@ -24,13 +26,23 @@ def gated(x: jax.Array) -> jax.Array:
     return nn.silu(gate) * value
 
 
+def _packed(x: jax.Array) -> jax.Array:
+    return jnp.moveaxis(x, 0, 2)
+
+
+def _unpacked(x: jax.Array) -> jax.Array:
+    return jnp.moveaxis(x, 2, 0)
+
+
 class Weights(nn.Module):
-    """Holds a convolution's weights, and returns the convolution."""
+    """Holds a convolution's weights, and returns it; given a grid, for `[H, W, N, C]`."""
 
     symmetric: bool
 
     @nn.compact
-    def __call__(self, inputs: Layout, outputs: Layout, size: int, variance: float) -> Layer:
+    def __call__(
+        self, inputs: Layout, outputs: Layout, size: int, variance: float, grid: Grid = ()
+    ) -> Layer:
         rows, width = folded(inputs, size), outputs.shape[1]
 
         def tie(matrix: jax.Array, rows: Layout) -> jax.Array:
@@ -43,7 +55,8 @@ class Weights(nn.Module):
 
         kernel = tie(self.param("kernel", init), rows).reshape(size, size, -1, width)
         bias = tie(self.param("bias", nn.initializers.zeros, (1, width)), 0 * rows[:, :1])
-        return lambda x: convolve(x, kernel) + bias[None, None]
+        linear = winograd(kernel, *grid) if grid else lambda x: convolve(x, kernel)
+        return lambda x: linear(x) + bias[None, None]
 
 
 class UNet(nn.Module):
@@ -62,47 +75,50 @@ class UNet(nn.Module):
     conditions: int = 0
 
     @nn.compact
-    def __call__(self, patch: Layout, window: int) -> Network:
+    def __call__(self, patch: Layout, window: int, shape: tuple[int, ...] = ()) -> Network:
         """Returns `[newest frame, *changes] -> [*three stages, next frame's logits]`.
 
-        That function also takes the `condition`.
+        That function also takes the `condition`. Given the `(N, H, W)` of its inputs, it may take a
+        form that is quicker for them.
         """
+        grid = shape[1:] if shape and suits_winograd(*shape) else ()
+        halved = tuple(-(-side // 2) for side in grid)
+        pack, unpack = (_packed, _unpacked) if grid else (lambda x: x, lambda x: x)
         fine, coarse = features(self.width), features(self.coarse_width)
         stem = self._layer("stem", joined(*[patch] * window), fine)
-        fine_in = self._blocks("fine_in", fine, self.fine_blocks)
+        fine_in = self._blocks("fine_in", fine, self.fine_blocks, grid)
         down = self._layer("down", folded(fine, 2), coarse)
-        middle = self._blocks("coarse", coarse, self.coarse_blocks, self.conditions)
+        middle = self._blocks("coarse", coarse, self.coarse_blocks, halved, self.conditions)
         up = self._layer("up", coarse, folded(fine, 2), variance=0.1)
-        fine_out = self._blocks("fine_out", fine, self.fine_blocks)
+        fine_out = self._blocks("fine_out", fine, self.fine_blocks, grid)
         head = self._layer("head", joined(fine, patch), features(2 * self.head))
         logits = self._layer("logits", joined(features(self.head), fine), patch, variance=0.1)
 
         def network(inputs: list[jax.Array], condition: Any = None) -> list[jax.Array]:
-            frame = inputs[0]
-            early = fine_in(stem(2 * jnp.concatenate(inputs, -1)))
-            deep = middle(down(fold(early, 2)), condition)
-            x = fine_out(early + unfold(up(deep), 2, early.shape[1:]))
+            frame, condition = jax.tree.map(pack, (inputs[0], condition))
+            early = fine_in(stem(2 * jnp.concatenate([pack(x) for x in inputs], -1)))
+            deep = middle(down(pack(fold(unpack(early), 2))), condition)
+            x = fine_out(early + pack(unfold(unpack(up(deep)), 2, inputs[0].shape[1:])))
             detail = gated(head(jnp.concatenate([normalised(x), frame], -1)))
             # The last term makes an untrained network roughly repeat the newest frame.
-            return [early, deep, x, 2 * logits(jnp.concatenate([detail, x], -1)) + (7 * frame - 4)]
+            last = 2 * logits(jnp.concatenate([detail, x], -1)) + (7 * frame - 4)
+            return [unpack(stage) for stage in (early, deep, x, last)]
 
         return network
 
     @nn.nowrap
-    def _layer(
-        self, name: str, inputs: Layout, outputs: Layout, size: int = 1, variance: float = 1.0
-    ) -> Layer:
-        return Weights(self.symmetric, name=name)(inputs, outputs, size, variance)
+    def _layer(self, name: str, inputs: Layout, outputs: Layout, variance: float = 1.0) -> Layer:
+        return Weights(self.symmetric, name=name)(inputs, outputs, 1, variance)
 
     @nn.nowrap
     def _blocks(
-        self, name: str, layout: Layout, count: int, conditions: int = 0
+        self, name: str, layout: Layout, count: int, grid: Grid, conditions: int = 0
     ) -> Callable[..., jax.Array]:
         """Residual, gated 3 x 3 convolutions."""
         half = features(layout.shape[1] // 2)
         blocks = [
             (
-                self._layer(f"{name}_{index}_mix", layout, layout, size=3),
+                Weights(self.symmetric, name=f"{name}_{index}_mix")(layout, layout, 3, 1.0, grid),
                 self._layer(f"{name}_{index}_out", half, layout, variance=0.1),
             )
             for index in range(count)

@@ -27,6 +27,8 @@ _OF_MODEL = {
     "rtrbm": "#882255",
     "dtsbn": "#44AA99",
 }
+# Later models share the colours of those that they seldom meet.
+_SHARED = {"simvp": "convlstm", "predrnn": "multi_decoder", "flow": "lstm", "digits": "pgn"}
 _MARKERS = ("", "o", "s", "^", "x")
 BASELINES = {
     "last_frame": Style("0.45", "--"),
@@ -52,7 +54,8 @@ def by_model(configs: Mapping[str, str]) -> dict[str, Style]:
     """
     styles: dict[str, Style] = {}
     for label, config in configs.items():
-        colour = _OF_MODEL.get(config.partition(":")[0].removesuffix("_unrolled"))
+        name = config.partition(":")[0].removesuffix("_unrolled")
+        colour = _OF_MODEL.get(_SHARED.get(name, name))
         if colour and Style(colour) not in styles.values():
             styles[label] = Style(colour)
     colours = sorted(_OF_MODEL.values(), key=lambda colour: Style(colour) in styles.values())

@@ -42,7 +42,7 @@ def presentation_of(runs: Runs) -> Presentation:
 
 def mse_scale(shown: Presentation) -> float:
     """What turns a logged error, or the brightness and motion of a long run, into its unit."""
-    return 1 if shown.mse == "mse" else 1 / PAPER_UNIT
+    return 1 if shown.mse == "mse" else shown.summed_pixels / PAPER_UNIT
 
 
 def long_run_measures(shown: Presentation) -> dict[str, tuple[str, float]]:

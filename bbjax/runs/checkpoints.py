@@ -5,7 +5,8 @@ import json
 import logging
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,8 +37,7 @@ def _manager(folder: Path) -> ocp.CheckpointManager:
         best_fn=_error,
         best_mode="min",
         cleanup_tmp_directories=True,
-        # A failed save then raises where it is called, and the log never runs ahead of it.
-        enable_async_checkpointing=False,
+        enable_async_checkpointing=False,  # `saver` has a thread for all of a save.
     )
     return ocp.CheckpointManager(folder.absolute(), options=options)
 
@@ -141,20 +141,46 @@ def restore_best(folder: Path, target: Variables) -> tuple[Variables, int]:
     raise UserError(f"{folder.parent} has no readable checkpoint yet")
 
 
-@contextlib.contextmanager
-def saver(folder: Path) -> Iterator[Callable[[Any, float | None], None]]:
-    """Yields `save(state, validation_error)`. A state saved without one is never the best."""
+class Saver:
+    """Writes one checkpoint at a time, while training goes on. A failure is raised by `wait`."""
 
-    def save(state: Any, validation_error: float | None) -> None:
+    def __init__(self, manager: ocp.CheckpointManager, pool: ThreadPoolExecutor) -> None:
+        self._manager, self._pool = manager, pool
+        self._writing: list[Future[None]] = []
+
+    def __call__(self, state: Any, validation_error: float | None) -> None:
+        """A state that is saved without a validation error is never the best."""
+        self.wait()
+        if jax.process_count() > 1:  # Orbax's barriers would cross the steps' own.
+            self._write(state, validation_error)
+        else:  # The next step uses the state up.
+            self._writing.append(self._pool.submit(self._write, _copy(state), validation_error))
+
+    def wait(self) -> None:
+        while self._writing:
+            self._writing.pop().result()
+
+    def _write(self, state: Any, validation_error: float | None) -> None:
         step = int(state.step)
         metrics = None if validation_error is None else {"validation_error": validation_error}
         try:
-            manager.save(step, args=ocp.args.PyTreeSave(vars(state)), metrics=metrics)
+            self._manager.save(step, args=ocp.args.PyTreeSave(vars(state)), metrics=metrics)
         except Exception as error:  # TensorStore and Orbax report a full disk in many ways.
             raise UserError(
                 f"cannot save checkpoint {step} ({str(error)[:200]}); older ones are intact, "
                 "so free some disk space and rerun"
             ) from error
 
-    with _manager(folder) as manager:
-        yield save
+
+def _copy(state: Any) -> Any:
+    return jax.device_put(state, may_alias=False)
+
+
+@contextlib.contextmanager
+def saver(folder: Path) -> Iterator[Saver]:
+    with _manager(folder) as manager, ThreadPoolExecutor(1) as pool:
+        save = Saver(manager, pool)
+        try:
+            yield save
+        finally:
+            save.wait()

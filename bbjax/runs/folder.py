@@ -27,9 +27,11 @@ _FREE_KEYS = {
     ),
     *("train.steps", "train.log_every", "train.checkpoint_every", "train.tensorboard"),
     *("train.remat", "train.accumulate", "train.feed"),
+    *("train.spectral", "train.graphs", "train.unroll", "train.pad_channels", "train.fold_pixels"),
     *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),
 }
 _PATHS = ["data.path", "data.validation_path", "data.test_path"]
+FITTED = ("steps", "level_steps", "log_every", "checkpoint_every")  # To `train.minutes`.
 _START = ("open_gates", "gate_lift")
 # The columns of the log. Any others are figures that a model's loss gave.
 LOGGED = (
@@ -92,10 +94,14 @@ class Run:
         )
 
     def with_own_start(self, settings: Settings) -> Settings:
-        """A stored run keeps the start that it had, whatever the default has become."""
-        stored = self.recipe().settings.model if self.config.exists() else {}
-        start = {key: stored[key] for key in _START if key in stored and key in settings.model}
-        return dataclasses.replace(settings, model=settings.model | start)
+        """A stored run keeps its start, whatever the default has become, and its fitted steps."""
+        if not self.config.exists():
+            return settings
+        stored, train = self.recipe().settings, settings.train
+        start = {k: stored.model[k] for k in _START if k in stored.model and k in settings.model}
+        if train.minutes and train.minutes == stored.train.minutes:
+            train = dataclasses.replace(train, **{k: getattr(stored.train, k) for k in FITTED})
+        return dataclasses.replace(settings, model=settings.model | start, train=train)
 
     def has_current_states(self) -> bool:
         """Whether `bbjax inspect` has looked at the very weights that were scored."""

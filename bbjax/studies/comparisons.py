@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from bbjax.config.keys import Settings
 from bbjax.evaluation.baselines import beats_last_frame
 from bbjax.report import colours, figures
-from bbjax.report.tables import presentation_of
+from bbjax.report.tables import mse_scale, presentation_of
 from bbjax.studies.records import Record, by_arm
 from bbjax.tables import Table, mark_best, number
 from bbjax.training.stages import frames_left
@@ -127,3 +127,18 @@ def group_figure(records: Records) -> Figure:
         panel.set(yscale="log", ylabel="training loss")
         figures.label_lines(panel.legend, panel.lines, fontsize=7)
     return figure
+
+
+def time_figure(by_panel: Mapping[str, Records]) -> Figure:
+    """The validation error of a rollout, against the time that training has taken."""
+    figure, panels = figures.panels(list(by_panel), "minutes of training")
+    for panel, records in zip(panels, by_panel.values(), strict=True):
+        shown = presentation_of(records)
+        for label, style in colours.by_model({k: r["name"] for k, r in records.items()}).items():
+            rows = [row for row in records[label]["log"] if row.get("rollout_mse") is not None]
+            errors = [mse_scale(shown) * row["rollout_mse"] for row in rows]
+            minutes = [row["wall_seconds"] / 60 for row in rows]
+            figures.curve(panel, minutes, errors, None, label, style)
+        panel.set(yscale="log", ylabel=f"validation rollout MSE ({shown.mse_unit})", xlim=(0, None))
+        figures.plain_log_ticks(panel.yaxis)
+    return figures.with_legend(figure)

@@ -42,11 +42,12 @@ def schedule(runs: Mapping[int, Planned], folder: Path) -> Table:
             state = "finished"
             if commands_left(planned, run):
                 state = "started" if run.rows() else "new"
+                settings = run.with_own_start(settings)
                 seconds = 0 if planned.model else seconds_left(settings, run)
         except UserError as error:
             state = f"cannot run: {error}"
         total += seconds
-        steps = "-" if planned.model else f"{settings.train.steps:,}"
+        steps = "-" if planned.model or settings.train.minutes else f"{settings.train.steps:,}"
         rows.append([str(index), planned.name, settings.name, steps, duration(seconds), state])
     note = f"About {duration(total)} of training on {hardware()}, and then scoring; a rough figure."
     return Table("Runs", ["index", "run", "config", "steps", "time left", "state"], rows, note)
@@ -57,6 +58,8 @@ def seconds_left(settings: Settings, run: Run) -> float:
     if rows := run.rows():
         pace = statistics.median(row["frames_per_second"] for row in rows[-5:])
         return float(frames_left(settings, rows[-1]["step"]) / pace)
+    if settings.train.minutes:
+        return 60 * settings.train.minutes
     source = worlds.open_source(settings)
     operations = sum(
         (end - start) * forward_operations(stage, source.variant(stage.data))

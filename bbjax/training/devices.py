@@ -1,5 +1,7 @@
 """The devices and processes that share a run. Each has all the weights and a part of the batch."""
 
+import logging
+import math
 from typing import Any
 
 import jax
@@ -10,21 +12,36 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from bbjax.config.keys import TrainSettings
 from bbjax.errors import require
 
+log = logging.getLogger(__name__)
+
 BATCH = "batch"
 
 _SECONDS_TO_LEAVE = 30  # How long a process that has failed waits for the others.
 
 
 def training_mesh(train: TrainSettings) -> Mesh:
-    """All devices, in a row."""
-    devices, clips = jax.devices(), train.batch_size // train.accumulate
+    """In a row, as many devices of each process as divide the batches of every stage."""
+    sizes = [stage.get("train.batch_size", train.batch_size) for stage in train.stages]
+    clips, processes = math.gcd(train.batch_size, *sizes) // train.accumulate, jax.process_count()
     passes = f" x train.accumulate ({train.accumulate})" if train.accumulate > 1 else ""
     require(
-        clips % len(devices) == 0,
-        f"train.batch_size ({train.batch_size}) must be a multiple of the number of devices "
-        f"({len(devices)}){passes}",
+        clips % processes == 0,
+        f"train.batch_size ({train.batch_size}) must be a multiple of the number of processes "
+        f"({processes}){passes}",
     )
-    return Mesh(np.array(devices), (BATCH,))
+    owned = [jax.local_devices(process) for process in range(processes)]
+    each = max(n for n in range(1, min(map(len, owned)) + 1) if clips % (n * processes) == 0)
+    return Mesh(np.array([device for own in owned for device in own[:each]]), (BATCH,))
+
+
+def warn_of_idle(mesh: Mesh, train: TrainSettings) -> None:
+    if mesh.size < (count := jax.device_count()):
+        unit = count * train.accumulate
+        log.warning(
+            "The batch does not divide among %d devices, so %d of them train. To use all, set "
+            "train.batch_size=%d.",
+            *(count, mesh.size, -(-train.batch_size // unit) * unit),
+        )
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

@@ -1,35 +1,48 @@
-"""How batches reach the devices: cut there from the stored videos, or sent from the host."""
+"""How batches reach the devices: drawn there, cut there from stored videos, or sent from the host.
+
+In all three, the devices scale the clips, mirror and vary them, and add their noise.
+"""
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from bbjax.config.keys import Settings
-from bbjax.data.batches import Batches
+from bbjax.data.batches import Batches, Choice, finish
+from bbjax.data.source import Endless, Source
 from bbjax.data.videos import Videos
-from bbjax.errors import require
 from bbjax.training.devices import by_batch, replicated, spread
 
 _MOST_STEPS = 256
-_MOST_SENT_BYTES = 2**24
+_MOST_SENT_BYTES = 2**26
 _SHARE_OF_MEMORY = 0.25
 
 
 class Feed(NamedTuple):
-    """The batch of the `i`-th of some steps is `cut(stored, requests(steps)[i])`.
+    """The batch of the `i`-th of some steps is `cut(stored, entry i of requests(steps))`.
 
     Attributes:
-        capacity: The most steps that `requests` takes. It pads fewer to this many.
+        capacity: The most steps that `requests` takes.
+        prepare: Does the host's work for some steps ahead of their `requests`.
     """
 
     stored: Any
-    cut: Callable[[Any, jax.Array], jax.Array]
-    requests: Callable[[range], jax.Array]
+    cut: Callable[[Any, Any], jax.Array]
+    requests: Callable[[range], Any]
+    capacity: int
+    prepare: Callable[[range], None] = lambda steps: None
+
+
+class _Supply(NamedTuple):
+    """The host `sends` arrays for a batch. From a clip's rows the device makes its `window`."""
+
+    stored: Any
+    sends: Callable[[Choice, np.random.Generator], Any]
+    window: Callable[[Any, Any, Choice], jax.Array]
     capacity: int
 
 
@@ -38,59 +51,107 @@ def steps_in_a_dispatch() -> int:
     return 1 if jax.default_backend() == "cpu" else _MOST_STEPS
 
 
-def make_feed(videos: Videos, settings: Settings, mesh: Mesh) -> Feed:
-    """Both ways give the same batches."""
-    train, batches, most = settings.train, Batches(videos, settings), steps_in_a_dispatch()
+def feed_of(source: Source, settings: Settings, mesh: Mesh, limit: int = 0) -> Feed:
+    endless = source.endless()
+    return make_feed(source.split("train", 1 if endless else limit), settings, mesh, endless)
 
-    def sent(make: Callable[[int], np.ndarray], capacity: int) -> Callable[[range], jax.Array]:
-        def requests(steps: range) -> Any:
-            made = [make(step) for step in steps]
-            padded = np.zeros((capacity, *made[0].shape), made[0].dtype)
-            np.stack(made, out=padded[: len(made)])
-            return spread(padded, by_batch(mesh, axis=1))
 
-        return requests
+def make_feed(
+    videos: Videos, settings: Settings, mesh: Mesh, endless: Endless | None = None
+) -> Feed:
+    """`train.feed` does not change the batches. With `endless`, the videos give only their form."""
+    batches, way = Batches(videos, settings), settings.train.feed
+    if endless:
+        supply = _drawn(batches, endless, settings)
+    elif way == "device" or (way == "auto" and _fits(videos, mesh)):
+        supply = _kept(batches, settings)
+    else:
+        supply = _sent(batches, settings)
+    ready: dict[int, Any] = {}
 
-    if train.feed == "host" or (train.feed == "auto" and not _fits(batches, mesh)):
-        size = 4 * train.batch_size * train.clip_frames * math.prod(batches.frame_shape)
-        capacity = min(most, max(1, _MOST_SENT_BYTES // size))
-        return Feed(None, lambda _, clips: clips, sent(batches, capacity), capacity)
+    def request(step: int) -> Any:
+        choice, rng = batches.choose(step)
+        sent = supply.sends(choice, rng)
+        return sent, choice, rng.integers(2**32, size=len(choice.video), dtype=np.uint32)
 
-    require(
-        _is_plain(batches),
-        "data.noise, data.scale, train.vary and train.crop act on the host: set train.feed=auto",
-    )
-    frames = np.concatenate([video.raw()[..., : videos.frame_shape[-1]] for video in videos.items])
-    starts = np.int32(np.cumsum(videos.lengths) - videos.lengths)
+    def prepare(steps: range) -> None:
+        ready.update({step: request(step) for step in steps if step not in ready})
 
-    def cut(stored: Any, picks: jax.Array) -> jax.Array:
-        (frames, starts), (black, white) = stored, videos.value_range
-        first = starts[picks[:, 0]] + picks[:, 1]
-        clips = frames[first[:, None] + jnp.arange(train.clip_frames)[None]]
-        clips = jax.vmap(_mirrored)(clips, picks[:, 2:] < 0) if train.augment else clips
-        clips = ((clips.astype(jnp.float32) - black) / (white - black)).clip(0, 1)
+    def requests(steps: range) -> Any:
+        prepare(steps)
+        stacked = jax.tree.map(lambda *rows: np.stack(rows), *map(ready.pop, steps))
+        return spread(stacked, by_batch(mesh, axis=1))
+
+    def clip_of(stored: Any, sent: Any, choice: Choice, seed: jax.Array) -> jax.Array:
+        clip: jax.Array = supply.window(stored, sent, choice)
+        clip = finish(clip if _needs_doubles(videos) else videos.to_unit(clip), choice)
+        if not batches.noise:
+            return clip
+        noise = jax.random.normal(jax.random.key(seed), clip.shape)
+        return (clip + batches.noise * noise).clip(0, 1)
+
+    def cut(stored: Any, request: Any) -> jax.Array:
+        clips = jax.vmap(clip_of, (None, 0, 0, 0))(stored, *request)
         return jax.lax.with_sharding_constraint(clips, by_batch(mesh))  # type: ignore[no-any-return]
 
-    stored = spread((frames, starts), replicated(mesh))
-    return Feed(stored, cut, sent(batches.picks, most), most)
+    return Feed(spread(supply.stored, replicated(mesh)), cut, requests, supply.capacity, prepare)
 
 
-def _fits(batches: Batches, mesh: Mesh) -> bool:
+def _drawn(batches: Batches, endless: Endless, settings: Settings) -> _Supply:
+    count, frames = settings.train.batch_size, settings.train.clip_frames
+
+    def window(stored: Any, plan: Any, choice: Choice) -> jax.Array:
+        start, shape = (0, *choice.corner, 0), (frames, *batches.frame_shape)
+        return jax.lax.dynamic_slice(endless.draw(stored, plan), start, shape)
+
+    def plan(_: Choice, rng: np.random.Generator) -> Any:
+        return endless.plan(rng, count, frames)
+
+    return _Supply(endless.stored, plan, window, steps_in_a_dispatch())
+
+
+def _kept(batches: Batches, settings: Settings) -> _Supply:
+    videos, shape = batches.videos, (settings.train.clip_frames, *batches.frame_shape)
+    pack, starts = _packing(videos), np.int32(np.cumsum(videos.lengths) - videos.lengths)
+    frames = np.concatenate([pack(video.raw()[..., : shape[-1]]) for video in videos.items])
+
+    def window(stored: Any, _: None, choice: Choice) -> jax.Array:
+        first = stored[1][choice.video] + choice.start
+        return jax.lax.dynamic_slice(stored[0], (first, *choice.corner, 0), shape)
+
+    return _Supply((frames, starts), lambda *_: None, window, steps_in_a_dispatch())
+
+
+def _sent(batches: Batches, settings: Settings) -> _Supply:
+    train, pack = settings.train, _packing(batches.videos)
+    values = train.batch_size * train.clip_frames * math.prod(batches.frame_shape)
+    fitting = _MOST_SENT_BYTES // (values * _device_type(batches.videos).itemsize)
+    capacity = min(steps_in_a_dispatch(), max(1, fitting))
+    return _Supply(
+        None, lambda choice, _: pack(batches.raw(choice)), lambda _, raw, __: raw, capacity
+    )
+
+
+def _stored_type(videos: Videos) -> np.dtype[Any]:
+    return np.result_type(*{video.array.dtype for video in videos.items})
+
+
+def _needs_doubles(videos: Videos) -> bool:
+    """Such values are scaled on the host: in 32 bits, a large offset would swallow their detail."""
+    return np.promote_types(_stored_type(videos), np.float32) != np.float32
+
+
+def _device_type(videos: Videos) -> np.dtype[Any]:
+    return np.dtype(np.float32) if _needs_doubles(videos) else _stored_type(videos)
+
+
+def _packing(videos: Videos) -> Callable[[np.ndarray], np.ndarray]:
+    kind = _device_type(videos)
+    return videos.to_unit if _needs_doubles(videos) else lambda raw: raw.astype(kind, copy=False)
+
+
+def _fits(videos: Videos, mesh: Mesh) -> bool:
     """A CPU reports no memory of its own, and would gain nothing by a second copy."""
     room = _SHARE_OF_MEMORY * (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
-    videos = batches.videos
-    in_bytes = all(video.array.dtype == np.uint8 for video in videos.items)
-    size = videos.lengths.sum() * math.prod(videos.frame_shape)
-    return bool(in_bytes and size <= room and _is_plain(batches))
-
-
-def _is_plain(batches: Batches) -> bool:
-    whole = batches.frame_shape == batches.videos.frame_shape
-    return whole and not (batches.noise or batches.varies or batches.videos.scale)
-
-
-def _mirrored(clip: jax.Array, reflections: jax.Array) -> jax.Array:
-    clip = jnp.where(reflections[0], clip[:, ::-1], clip)
-    clip = jnp.where(reflections[1], clip[:, :, ::-1], clip)
-    square = clip.shape[1] == clip.shape[2]
-    return jnp.where(reflections[2], clip.swapaxes(1, 2), clip) if square else clip
+    values = videos.lengths.sum() * math.prod(videos.frame_shape)
+    return bool(values * _device_type(videos).itemsize <= room)

@@ -2,13 +2,17 @@
 
 import functools
 import logging
+import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
+from bbjax.allocator import keeping_memory
 from bbjax.config.keys import Settings, TrainSettings
+from bbjax.data.measures import Measures
 from bbjax.data.source import Source
 from bbjax.data.videos import Videos
 from bbjax.errors import Interrupted, UserError, require
@@ -24,12 +28,12 @@ from bbjax.runs.predictor import Predictor
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random
 from bbjax.runs.trained import borrow_weights
 from bbjax.training import devices
-from bbjax.training.feeds import make_feed
+from bbjax.training.feeds import feed_of
 from bbjax.training.memory import explaining_exhaustion, require_fitting
 from bbjax.training.progress import Callback, Progress
 from bbjax.training.signals import deferred_signals
 from bbjax.training.stages import stages_of
-from bbjax.training.step import TrainState, fresh_variables, initial_state
+from bbjax.training.step import fresh_state, fresh_variables, initial_state
 from bbjax.training.stepper import Stepper
 
 log = logging.getLogger(__name__)
@@ -78,8 +82,13 @@ def train(
     model: Model, settings: Settings, source: Source, run: Run, callback: Callback | None = None
 ) -> None:
     """Brings a locked run up to `train.steps`, from its latest checkpoint if it has one."""
-    state = _starting_state(model, settings, run)
-    start, steps = int(state.step), settings.train.steps
+    first = stages_of(settings)[0].settings
+    shapes = jax.eval_shape(lambda: initial_state(first, fresh_variables(model, first)))
+    state = checkpoints.restore_latest(run.checkpoints, shapes)
+    start, steps = int(state.step) if state else 0, settings.train.steps
+    if not state and settings.train.init_from:
+        own = fresh_state(model, first).variables
+        state = initial_state(settings, borrow_weights(own, settings.train.init_from))
     if start <= steps and devices.is_first_process():
         write_text(
             run.config, Recipe(settings, model.frame_shape, source.manifest, source.scale).to_json()
@@ -87,23 +96,27 @@ def train(
     if start >= steps:
         log.info("%s already has %d steps; raise train.steps to go on.", run.folder, start)
         return
-    mesh, size = devices.training_mesh(settings.train), count_parameters(state.variables)
+    mesh, size = devices.training_mesh(settings.train), count_parameters(shapes.variables)
     verb = f"Resuming from step {start}:" if start else "Training"
     where = f"{mesh.size} x {hardware()}" if mesh.size > 1 else hardware()
     log.info(
         "%s %s, %s parameters, on %s, in %s.", verb, settings.name, f"{size:,}", where, run.folder
     )
+    devices.warn_of_idle(mesh, settings.train)
     held = source.split("validation", settings.train.validation_videos)
     validated = functools.partial(_validated, model, settings, source, held)
     with Progress(run, settings, start, mesh.size, callback) as progress:
-        if source.scale or not source.measures(held).in_paper_unit:
-            progress.mse = 1 / PAPER_UNIT, "MSE per pixel"
+        # Fresh weights are drawn while the videos load and the step compiles.
+        pool = progress.enter_context(ThreadPoolExecutor(1))
+        drawing = [] if state else [pool.submit(fresh_state, model, first)]
+        progress.mse = _customary_mse(source, held)
         for _, end, stage in stages_of(settings):
             if end > start:
                 videos = source.variant(stage.data)
-                feed = make_feed(videos.split("train"), stage, mesh)
+                feed = feed_of(videos, stage, mesh)
                 learner = build_model(stage.model, stage.train.cropped(videos.frame_shape))
-                stepper = Stepper(learner, stage, mesh, feed, state)
+                stepper = Stepper(learner, stage, mesh, feed, shapes)
+                stepper.start_from(state or drawing.pop().result())
                 del state  # On several devices it would be one more copy of the weights.
                 progress.frames_per_step = stage.train.batch_size * stage.train.clip_frames
                 _run_steps(stepper, end, settings.train, run, progress, validated)
@@ -111,18 +124,12 @@ def train(
                 del feed, stepper  # The next stage's videos need the room.
 
 
-def _starting_state(model: Model, settings: Settings, run: Run) -> TrainState:
-    def fresh() -> TrainState:
-        return initial_state(settings, fresh_variables(model, stages_of(settings)[0].settings))
-
-    state = checkpoints.restore_latest(run.checkpoints, jax.eval_shape(fresh))
-    if state is None:
-        state = jax.jit(fresh)()
-        if settings.train.init_from:
-            state = initial_state(
-                settings, borrow_weights(state.variables, settings.train.init_from)
-            )
-    return state
+def _customary_mse(source: Source, held: Videos) -> tuple[float, str]:
+    """The factor and the words with which a validation error is shown."""
+    measures = Measures() if source.scale else source.measures(held)
+    if measures.sums_frames:
+        return math.prod(source.frame_shape) / PAPER_UNIT, "MSE per frame"
+    return (1, "MSE") if measures.in_paper_unit else (1 / PAPER_UNIT, "MSE per pixel")
 
 
 def _run_steps(
@@ -134,7 +141,11 @@ def _run_steps(
     validated: Callable[[Variables], dict[str, Any]],
 ) -> None:
     start, alone = stepper.step, jax.process_count() == 1
-    with checkpoints.saver(run.checkpoints) as save, deferred_signals() as received:
+    with (
+        checkpoints.saver(run.checkpoints) as save,
+        deferred_signals() as received,
+        keeping_memory(),
+    ):
         while stepper.step < end:
             # Several processes can agree to stop only at a pause.
             pause = min(end, _next_pause(stepper.step, start, train))
@@ -143,11 +154,12 @@ def _run_steps(
             pace, stop = devices.largest_anywhere(
                 progress.seconds_per_step(step), max(received, default=0)
             )
-            stepper.set_pace(pace)
             if step == start + 1:
                 progress.restart_clock(step)
             elif step == start + 1 + _STEPS_TO_ESTIMATE:
                 progress.announce_duration(step)
+                stepper.set_pace(pace)
+                progress.restart_clock(step)
             saving = step % train.checkpoint_every == 0 or step == end
             if saving or stop:
                 _require_finite(state.variables, step)
@@ -159,11 +171,12 @@ def _run_steps(
                 if saving:
                     failed = not np.isfinite([row["one_step_mse"], row["rollout_mse"]]).all()
                     save(state, None if failed else row.get(f"{train.select}_mse", -step))
-                progress.call_back()
+                progress.call_back(save.wait)
                 progress.restart_clock(step)
             if stop:
                 if not saving:
                     save(state, None)
+                save.wait()
                 log.warning("Stopped and saved at step %d. The same command resumes.", step)
                 raise Interrupted(int(stop))
 

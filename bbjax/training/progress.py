@@ -101,9 +101,10 @@ class Progress(contextlib.ExitStack):
         if self._bar.disable or "one_step_mse" in values:
             self._say(step, summary, seconds_per_step)
 
-    def call_back(self) -> None:
-        """With the latest row. Its checkpoint is saved by now, so the callback may raise."""
+    def call_back(self, finish_saving: Callable[[], None]) -> None:
+        """With the latest row, once its checkpoint is saved: the callback may read it, or raise."""
         if self._writes and self._callback:
+            finish_saving()
             self._callback(self._row)
 
     def _say(self, step: int, summary: str, seconds_per_step: float) -> None:

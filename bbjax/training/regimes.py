@@ -21,6 +21,8 @@ def lesson_for(train: TrainSettings, step: jax.Array, key: jax.Array) -> Lesson:
         if train.placement == "random":
             start = jax.random.randint(placement_key, (), train.context, start + 1)
         own_input = (frame >= start) & (frame < start + length)
+    elif train.regime == "sampled":
+        own_input &= jax.random.uniform(placement_key, frame.shape) < step / train.level_steps
     elif train.regime == "growing":
         counted = frame < train.context + level
     return Lesson(

@@ -38,10 +38,19 @@ def scale_by_soap() -> optax.GradientTransformation:
         return SoapState(jnp.int32(0), layers)
 
     def update(gradient: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
-        directions, layers = {}, {}
+        directions, matrices = {}, _matrices(gradient)
+        due = (state.step % _REFRESH_STEPS == 0) | (state.step < _FIRST_STEPS)
         with jax.default_matmul_precision("highest"):
-            for name, matrix in _matrices(gradient).items():
-                directions[name], layers[name] = _update(matrix, state.layers[name], state.step)
+            layers = {name: _averaged(m, state.layers[name]) for name, m in matrices.items()}
+            # One branch for all layers, since a GPU has to ask the host which way to go.
+            turned = jax.lax.cond(
+                due,
+                lambda: {name: _refreshed(layer) for name, layer in layers.items()},
+                lambda: {name: (layer.bases, layer.variance) for name, layer in layers.items()},
+            )
+            for name, (bases, variance) in turned.items():
+                layer = layers[name]._replace(bases=bases, variance=variance)
+                directions[name], layers[name] = _direction(matrices[name], layer, state.step)
         return _like(gradient, directions), SoapState(state.step + 1, layers)
 
     return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
@@ -54,19 +63,21 @@ def _fresh(matrix: jax.Array) -> Layer:
     return Layer(jnp.zeros_like(matrix), jnp.zeros_like(matrix), sides(0.0), sides(1.0))
 
 
-def _update(gradient: jax.Array, layer: Layer, step: jax.Array) -> tuple[jax.Array, Layer]:
+def _averaged(gradient: jax.Array, layer: Layer) -> Layer:
     grams: Any = tuple(
         None if gram is None else _MEMORY * gram + (1 - _MEMORY) * side @ side.T
         for gram, side in zip(layer.grams, (gradient, gradient.T), strict=True)
     )
-    layer = layer._replace(mean=_MOMENTUM * layer.mean + (1 - _MOMENTUM) * gradient, grams=grams)
-    due = (step % _REFRESH_STEPS == 0) | (step < _FIRST_STEPS)
-    bases, variance = jax.lax.cond(due, _refreshed, lambda old: (old.bases, old.variance), layer)
+    return layer._replace(mean=_MOMENTUM * layer.mean + (1 - _MOMENTUM) * gradient, grams=grams)
+
+
+def _direction(gradient: jax.Array, layer: Layer, step: jax.Array) -> tuple[jax.Array, Layer]:
+    bases, variance = layer.bases, layer.variance
     variance = _MEMORY * variance + (1 - _MEMORY) * jnp.square(_turned(gradient, bases))
     mean = _turned(layer.mean, bases) / (1 - _MOMENTUM ** (step + 1))
     direction = mean / (jnp.sqrt(variance / (1 - _MEMORY ** (step + 1))) + 1e-8)
     back = jax.tree.map(jnp.transpose, bases)
-    return _turned(direction, back), layer._replace(variance=variance, bases=bases)
+    return _turned(direction, back), layer._replace(variance=variance)
 
 
 def _refreshed(layer: Layer) -> tuple[Sides, jax.Array]:

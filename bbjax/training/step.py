@@ -13,7 +13,8 @@ from bbjax.config.keys import Settings, TrainSettings
 from bbjax.errors import require
 from bbjax.models import init_variables
 from bbjax.models.base import Model, Variables
-from bbjax.nn.cpu.compiler import jit_for
+from bbjax.nn import gpu
+from bbjax.nn.cpu.compiler import brisk, jit_for, quick_to_compile
 from bbjax.training.devices import replicated
 from bbjax.training.gradient import Figures, make_gradient
 from bbjax.training.optimizers import make_optimizer
@@ -69,32 +70,42 @@ def initial_state(settings: Settings, variables: Variables) -> TrainState:
     )
 
 
+def fresh_state(model: Model, settings: Settings) -> TrainState:
+    """This runs once, so optimising its program would take far longer than it saves."""
+
+    def fresh() -> TrainState:
+        return initial_state(settings, fresh_variables(model, settings))
+
+    return jax.jit(fresh, compiler_options=quick_to_compile())()  # type: ignore[no-any-return]
+
+
 def make_steps(
-    model: Model, settings: Settings, mesh: Mesh, cut: Callable[[Any, jax.Array], jax.Array]
+    model: Model, settings: Settings, mesh: Mesh, cut: Callable[[Any, Any], jax.Array]
 ) -> jax.stages.Wrapped:
     """Returns `(state, stored, requests, count) -> (state, figures)`: one dispatch's updates.
 
-    Update `i` learns from `cut(stored, requests[i])`, and fills entry `i` of each figure. The count
-    may change without a new compilation. The state that goes in is used up.
+    Update `i` learns from `cut(stored, entry i of requests)`, and fills entry `i` of each figure.
+    Each count is a program of its own: were it traced, a GPU would ask the host at every step
+    whether to go on. The state that goes in is used up.
     """
-    update = _update(model, settings, mesh)
+    update, train = _update(model, settings, mesh), settings.train
+    forms = gpu.Forms(*(getattr(train, name) for name in gpu.Forms._fields))
 
-    def run(state: TrainState, stored: Any, requests: jax.Array, count: Any) -> Any:
-        def one(state: TrainState, index: Any) -> Any:
-            return update(state, cut(stored, requests[index]))
+    def run(state: TrainState, stored: Any, requests: Any, count: int) -> Any:
+        def one(state: TrainState, request: Any) -> Any:
+            with gpu.using(forms):
+                return update(state, cut(stored, request))
 
-        if len(requests) == 1:
-            state, figures = one(state, 0)
-            return state, jax.tree.map(jnp.atleast_1d, figures)
+        if count > 1:
+            return jax.lax.scan(one, state, jax.tree.map(lambda rows: rows[:count], requests))
+        state, figures = one(state, jax.tree.map(lambda rows: rows[0], requests))
+        return state, jax.tree.map(jnp.atleast_1d, figures)
 
-        def step(index: Any, carry: Any) -> Any:
-            state, figures = one(carry[0], index)
-            return state, jax.tree.map(lambda row, v: row.at[index].set(v), carry[1], figures)
-
-        empty = {name: jnp.zeros(len(requests)) for name in jax.eval_shape(one, state, 0)[1]}
-        return jax.lax.fori_loop(0, count, step, (state, empty))
-
-    return jit_for(model, run, donate_argnums=0, out_shardings=replicated(mesh))
+    in_graphs = train.graphs and jax.default_backend() == "gpu"
+    options = {"xla_gpu_enable_command_buffer": gpu.IN_GRAPHS} if in_graphs else {}
+    options |= brisk()
+    placing = {"static_argnums": 3, "donate_argnums": 0, "out_shardings": replicated(mesh)}
+    return jit_for(model, run, compiler_options=options, **placing)
 
 
 def _update(model: Model, settings: Settings, mesh: Mesh) -> Update:

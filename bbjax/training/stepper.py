@@ -1,5 +1,6 @@
 """Keeps the devices busy: many steps to a dispatch, and the host one dispatch ahead."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,10 +16,11 @@ from bbjax.training.memory import require_room
 from bbjax.training.step import TrainState, make_steps
 
 _DISPATCH_SECONDS = 0.5  # Short enough that the progress bar and Ctrl-C stay prompt.
+_FEWEST_SAVED = 5000  # Dispatches that a second program must save to be worth compiling.
 
 
 class Stepper:
-    """Owns the state while it trains.
+    """Owns the state while it trains. It compiles at once, from a state's shapes alone.
 
     Attributes:
         state: The latest, on every device.
@@ -28,35 +30,47 @@ class Stepper:
     def __init__(
         self, model: Model, settings: Settings, mesh: Mesh, feed: Feed, state: TrainState
     ) -> None:
-        self.step, self._feed, self._burst = int(state.step), feed, 1
-        self.state = spread(state, replicated(mesh))
-        self._figures: list[tuple[dict[str, Any], int]] = []
-        example = (self.state, feed.stored, feed.requests(range(1)), 1)
-        self._steps = make_steps(model, settings, mesh, feed.cut).lower(*example).compile()
-        require_room(self._steps, len(mesh.local_devices))
+        self._feed, self._train, self._mesh, self._burst = feed, settings.train, mesh, 1
+        self._figures: list[dict[str, Any]] = []
+        self._shapes = jax.tree.map(
+            lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=replicated(mesh)),
+            state,
+        )
+        self._steps = make_steps(model, settings, mesh, feed.cut)
+        self._programs = {1: self._compiled(1)}
+        require_room(self._programs[1], len(mesh.local_devices))
+
+    def start_from(self, state: TrainState) -> None:
+        self.step, self.state = int(state.step), spread(state, replicated(self._mesh))
 
     def set_pace(self, seconds_per_step: float) -> None:
-        fitting = int(_DISPATCH_SECONDS / max(seconds_per_step, 1e-9))
-        self._burst = min(self._feed.capacity, max(1, fitting))
+        """Compiles a dispatch of several steps, which fits evenly between logs and saves."""
+        most = min(self._feed.capacity, int(_DISPATCH_SECONDS / max(seconds_per_step, 1e-9)))
+        between = math.gcd(self._train.log_every, self._train.checkpoint_every)
+        burst = max((n for n in range(2, most + 1) if between % n == 0), default=1)
+        if burst > 1 and (self._train.steps - self.step) * (1 - 1 / burst) >= _FEWEST_SAVED:
+            self._burst, self._programs[burst] = burst, self._compiled(burst)
 
     def run_to(self, goal: int, tick: Callable[[int], None], halt: Callable[[], bool]) -> None:
         """Takes steps until `goal`, or until `halt()` after a dispatch, and waits for them."""
         while self.step < goal:
-            count = min(self._burst, goal - self.step)
+            count = self._burst if goal - self.step >= self._burst else 1
             requests = self._feed.requests(range(self.step, self.step + count))
-            self.state, figures = self._steps(self.state, self._feed.stored, requests, count)
+            self.state, figures = self._programs[count](self.state, self._feed.stored, requests)
             jax.block_until_ready(self._figures[-1:])
-            self._figures.append((figures, count))
+            self._figures.append(figures)
             self.step += count
             tick(count)
             if halt():
                 break
+        self._feed.prepare(range(self.step, self.step + self._burst))
         jax.block_until_ready(self._figures[-1:])
 
     def take_figures(self) -> dict[str, float]:
         """The loss and the model's other figures: their means since they were last taken."""
-        taken, self._figures = self._figures, []
-        return {
-            name: float(np.concatenate([np.asarray(f[name])[:count] for f, count in taken]).mean())
-            for name in taken[0][0]
-        }
+        taken, self._figures = jax.device_get(self._figures), []
+        return {name: float(np.concatenate([f[name] for f in taken]).mean()) for name in taken[0]}
+
+    def _compiled(self, count: int) -> jax.stages.Compiled:
+        requests = self._feed.requests(range(count))
+        return self._steps.lower(self._shapes, self._feed.stored, requests, count).compile()

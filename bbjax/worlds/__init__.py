@@ -27,20 +27,22 @@ from bbjax.worlds.balls.presentation import suite_table
 from bbjax.worlds.balls.simulation import Balls, simulate
 from bbjax.worlds.balls.suite import TESTS, WORLDS, Blend
 from bbjax.worlds.base import World
+from bbjax.worlds.digits import presentation as digit_presentation
+from bbjax.worlds.digits.simulation import Digits
 from bbjax.worlds.field_presentation import of_fields
 from bbjax.worlds.presentation import Presentation, Results
 from bbjax.worlds.rain.simulation import Rain
-from bbjax.worlds.simulated import Simulated
+from bbjax.worlds.simulated import DATA_FLAG, Simulated
 
 __all__ = ["TESTS", "Simulated", "simulate", "suite_table"]
 
-_FLAG = "--config.data."
 BUILT_IN: dict[str, type[World]] = {
     "tfds": Balls,
     "simulate": Balls,
     **WORLDS,
     "blend": Blend,
     "rain": Rain,
+    "digits": Digits,
 }
 
 
@@ -64,8 +66,9 @@ def default_options(source: str) -> dict[str, Any]:
 
 
 def build_world(data: DataSettings) -> World:
-    keys = default_options(data.source)
-    return world_class(data.source)(**{k: v for k, v in data.options.items() if k in keys})
+    keys, kind = default_options(data.source), world_class(data.source)
+    require(kind.takes_test_path or not data.test_path, "data.test_path needs a data.path")
+    return kind(**{k: v for k, v in data.options.items() if k in keys})
 
 
 def read_data(
@@ -89,11 +92,11 @@ def read_data(
     opened = open_videos(
         origins,
         data.layout,
-        Request(data.key, _FLAG, preparation=prepare, variables=variables, cut=True),
+        Request(data.key, DATA_FLAG, preparation=prepare, variables=variables, cut=True),
     )
     if scale or _scale_to_fit(data, opened.is_field):
         return opened.as_field(scale, trained_on)
-    return opened.scaled(opened.range_for(data.range, _FLAG, trained_on), _FLAG)
+    return opened.scaled(opened.range_for(data.range, DATA_FLAG, trained_on), DATA_FLAG)
 
 
 def _scale_to_fit(data: DataSettings, is_field: bool) -> str:
@@ -124,4 +127,5 @@ def recognise(truth: np.ndarray, balls: bool | None = None) -> Measures:
 
 def presentation(results: Results) -> Presentation:
     """How to show the scores of the videos on which `results` were measured."""
-    return of_fields(results) or ball_presentation.of(results) or Presentation()
+    known = of_fields(results) or ball_presentation.of(results) or digit_presentation.of(results)
+    return known or Presentation()

@@ -1,7 +1,7 @@
 """What bbjax knows about something that can be simulated."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from bbjax.config.keys import SPLITS
 from bbjax.data.measures import Forecast, Measures, Metric, Scores
 from bbjax.data.scaling import Scale
+from bbjax.data.source import Endless
 from bbjax.data.videos import to_bytes
 from bbjax.errors import require
 
@@ -24,10 +25,14 @@ class World:
     Attributes:
         dataset_name: Its folder in TFDS, for a bundled world.
         scale: For a world whose `examples` are fields in their own units.
+        protocol: For a benchmark, the config keys that it fixes, with their values.
+        takes_test_path: Whether a file may stand in for its test videos.
     """
 
     dataset_name: ClassVar[str] = ""
     scale: ClassVar[Scale | None] = None
+    protocol: ClassVar[Mapping[str, int]] = {}
+    takes_test_path: ClassVar[bool] = False
 
     @property
     def has_gaps(self) -> bool:
@@ -63,6 +68,16 @@ class World:
             low, high = video.min(), video.max()
             require(low > -1e-3 and high < 1 + 1e-3, f"{who} values in [0, 1], not {low} to {high}")
             yield {"frames": to_bytes(video)}
+
+    def split_examples(
+        self, split: str, rngs: Sequence[np.random.Generator], frames: int, size: int
+    ) -> Iterator[Scores]:
+        """`examples`, for a world that keeps some of its material out of training."""
+        return self.examples(rngs, frames, size)
+
+    def endless(self, size: int) -> Endless | None:
+        """`Source.endless`, if JAX can draw its videos."""
+        return None
 
     def measures(self, size: int) -> Measures:
         """Override this for measures that need the states."""

@@ -17,6 +17,7 @@ class Presentation:
     Attributes:
         mse: The metric that is shown as MSE.
         mse_unit: Its unit, in a few words.
+        summed_pixels: If it is a sum over a frame, how many pixels that has.
         shows_mse: Whether it leads the headline and the curves.
         note: What the headline table says of its units.
         headline: The metrics that stand beside MSE, each with its heading and 1 if more is better,
@@ -48,3 +49,4 @@ class Presentation:
     credit: str = ""
     tables: Callable[[Rows], dict[str, Table]] = lambda rows: {}
     readout_table: Callable[[str, Results], Table] | None = None
+    summed_pixels: int = 1

@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 
 from bbjax.bars import bar
-from bbjax.config.keys import SPLITS, DataSettings
+from bbjax.config.keys import PATH_KEYS, SPLITS, DataSettings
+from bbjax.data.io.reader import read_videos
 from bbjax.data.measures import Forecast, Measures, Scores
-from bbjax.data.source import Source
+from bbjax.data.source import Endless, Source
 from bbjax.data.videos import Videos, videos_in
+from bbjax.errors import require
 from bbjax.worlds.base import World, generators
+
+DATA_FLAG = "--config.data."
 
 
 class Simulated(Source):
@@ -26,6 +30,7 @@ class Simulated(Source):
         self.world, self.name = world, world.dataset_name.replace("_", " ") or data.source
         self.frame_shape = next(self._examples("train", 1))["frames"].shape[1:]
         self.scale, self.has_gaps = world.scale, world.has_gaps
+        self._given = {"test": self._read_test()} if data.test_path else {}
 
     @property
     def is_stored(self) -> bool:
@@ -35,6 +40,8 @@ class Simulated(Source):
 
     def split(self, name: str, limit: int = 0) -> Videos:
         count = min(limit or self.count(name), self.count(name))
+        if name in self._given:
+            return self._given[name].head(count)
         if not self.is_stored:
             return self._gathered(self._examples(name, count), name, count)
         from bbjax.data.tfds_builder import read_split  # TFDS takes seconds to import.
@@ -42,17 +49,21 @@ class Simulated(Source):
         return self._gathered(read_split(self.dataset(), name, count), name, count)
 
     def count(self, split: str) -> int:
-        return self._data.videos_in(split)
+        return len(self._given[split]) if split in self._given else self._data.videos_in(split)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        data, options = self._data, dataclasses.astuple(self.world)
+        data, keys = self._data, dataclasses.fields(self.world)
+        values = zip(keys, dataclasses.astuple(self.world), strict=True)
+        options = [value for key, value in values if key.name not in PATH_KEYS]
         defining = [data.seed, *options, data.size, data.frames, *map(self.count, SPLITS)]
         digest = hashlib.sha256(
             repr([float(v) if type(v) is int else v for v in defining]).encode()
         )
         if not self.world.dataset_name:  # A user's code may change while its keys stay.
             digest.update(next(self._examples("train", 1))["frames"].tobytes())
+        for videos in self._given.values():
+            digest.update(videos.fingerprint.encode())
         return digest.hexdigest()[:12]
 
     def dataset(self) -> Any:
@@ -70,7 +81,12 @@ class Simulated(Source):
     def references(self, context: int) -> dict[str, Forecast]:
         return self.world.references(context)
 
+    def endless(self) -> Endless | None:
+        return self.world.endless(self._data.size)
+
     def extended(self, split: str, count: int, frames: int) -> Videos:
+        if split in self._given:
+            return self.split(split, count)
         return self._gathered(self._examples(split, count, frames), split, count)
 
     def continued(
@@ -83,12 +99,22 @@ class Simulated(Source):
             return self
         own = {key: value for key, value in data.options.items() if hasattr(self.world, key)}
         world = dataclasses.replace(self.world, **own)
-        return Simulated(dataclasses.replace(data, source="simulate"), world)
+        return Simulated(dataclasses.replace(data, source="simulate", test_path=""), world)
+
+    def _read_test(self) -> Videos:
+        data, needed = self._data, (self._data.frames, *self.frame_shape)
+        videos = read_videos(data.test_path, data.layout, data.key, data.range, flag=DATA_FLAG)
+        found = (int(videos.lengths.min()), *videos.frame_shape)
+        require(
+            found[1:] == needed[1:] and found[0] >= data.frames and not videos.has_gaps,
+            f"{data.test_path} must hold whole videos of {needed}, as T, H, W, C; not {found}",
+        )
+        return videos.with_items([video.span(0, data.frames) for video in videos.items])
 
     def _examples(self, split: str, count: int, least_frames: int = 0) -> Iterator[Scores]:
         data = self._data
         rngs = generators(data.seed, split, count)
-        return self.world.examples(rngs, max(data.frames, least_frames), data.size)
+        return self.world.split_examples(split, rngs, max(data.frames, least_frames), data.size)
 
     def _gathered(self, examples: Iterator[Scores], split: str, count: int) -> Videos:
         first = next(examples)

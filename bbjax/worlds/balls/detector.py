@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 _THRESHOLD = 0.75
 _WINDOW_AT_60 = 4
@@ -34,7 +34,7 @@ def detect(frames: np.ndarray) -> Blobs:
     *lead, height, width, _ = frames.shape
     window = max(1, round(_WINDOW_AT_60 * min(height, width) / 60))
     eroded = _erode(frames.reshape(-1, height, width), window)
-    labels, total = ndimage.label(eroded > _THRESHOLD, _WITHIN_A_FRAME)
+    labels, total = scipy.ndimage.label(eroded > _THRESHOLD, _WITHIN_A_FRAME)
     pixels = np.flatnonzero(labels)
     frame, row, column = np.unravel_index(pixels, labels.shape)
     blob = labels.ravel()[pixels] - 1

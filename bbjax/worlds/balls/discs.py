@@ -1,7 +1,7 @@
 """Finds balls of any size, also where they touch each other, a wall or a curtain."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from bbjax.worlds.balls.dynamics import BOX
 
@@ -20,7 +20,7 @@ def find_discs(frame: np.ndarray, hidden: np.ndarray) -> np.ndarray:
     bright, pixel = (frame > _LEVEL) & ~hidden, BOX / len(frame)
     if not bright.any() or (bright | hidden).all():
         return np.empty((0, 3))
-    depth = ndimage.distance_transform_edt(bright | hidden)[bright] * pixel / _AT_LEVEL
+    depth = scipy.ndimage.distance_transform_edt(bright | hidden)[bright] * pixel / _AT_LEVEL
     places, found = (np.argwhere(bright)[:, ::-1] + 0.5) * pixel, list[list[float]]()
     while len(depth) and (radius := depth.max()) >= _SMALLEST and len(found) < _MOST:
         near = np.hypot(*(places - places[depth.argmax()]).T) < radius / 2

@@ -4,7 +4,7 @@ Positions are in pixels, `[..., balls, 2]`, with NaN for a ball that is not ther
 """
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy  # It loads each of its parts on first use, which spares most commands half a second.
 
 from bbjax.averages import finite_mean
 from bbjax.worlds.balls.detector import distances
@@ -23,7 +23,7 @@ def match(reference: np.ndarray, found: np.ndarray) -> np.ndarray:
     costs = np.nan_to_num(distances(reference, found), nan=_UNMATCHED)
     matched = np.full(reference.shape, np.nan)
     for index in np.ndindex(costs.shape[:-2]):
-        rows, columns = linear_sum_assignment(costs[index])
+        rows, columns = scipy.optimize.linear_sum_assignment(costs[index])
         matched[index][rows] = found[index][columns]
     return np.where(np.isnan(reference), np.nan, matched)
 

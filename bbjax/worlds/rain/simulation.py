@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
-from scipy import fft, ndimage, special
+import scipy
 
 from bbjax.data.measures import Scores
 from bbjax.data.scaling import Channel, Scale
@@ -50,10 +50,10 @@ class Rain(World):
 
     def rates(self, rng: np.random.Generator, frames: int, size: int) -> np.ndarray:
         """`[frames, size, size, 1]` in mm/h, with NaN where no radar sees."""
-        side = fft.next_fast_len(int(_CANVAS * size), real=True)
+        side = scipy.fft.next_fast_len(int(_CANVAS * size), real=True)
         places = _upstream(_wind(rng, size, self.wind), frames) + rng.uniform(0, side)
         moved = [
-            ndimage.map_coordinates(field, place, order=1, mode="grid-wrap")
+            scipy.ndimage.map_coordinates(field, place, order=1, mode="grid-wrap")
             for field, place in zip(_evolving(rng, side, frames), places, strict=True)
         ]
         # Hills and the radars' own faults stay where they are; their noise is new in every frame.
@@ -62,7 +62,7 @@ class Rain(World):
         )
         field += _between(rng, 0.005, 0.1) * rng.standard_normal(field.shape, np.float32)
         field += rng.normal(0, 0.012) * (np.arange(frames) - frames / 2).reshape(-1, 1, 1)
-        excess = field + special.ndtri(_between(rng, 0.1, 0.85))
+        excess = field + scipy.special.ndtri(_between(rng, 0.1, 0.85))
         # Log-normal above the edge of the rain, with a tail that flattens, as real rain's does.
         power = rng.uniform(1.1, 2.7) * np.maximum(excess, 0) ** rng.uniform(0.6, 1)
         rates = _between(rng, 0.1, 1.0) * np.expm1(6 * np.tanh(power / 6))
@@ -74,10 +74,10 @@ class Rain(World):
 
 def _smooth(rng: np.random.Generator, size: int, deviation: float) -> np.ndarray:
     """A normal field of variance 1, which does not wrap around."""
-    spectrum = ndimage.fourier_gaussian(
-        fft.rfft2(rng.standard_normal((2 * size,) * 2, np.float32)), deviation, 2 * size
+    spectrum = scipy.ndimage.fourier_gaussian(
+        scipy.fft.rfft2(rng.standard_normal((2 * size,) * 2, np.float32)), deviation, 2 * size
     )
-    field = fft.irfft2(spectrum)
+    field = scipy.fft.irfft2(spectrum)
     return np.asarray((field[:size, :size] - field.mean()) / (field.std() + 1e-12))
 
 
@@ -105,7 +105,7 @@ def _upstream(wind: np.ndarray, frames: int) -> np.ndarray:
 
 def _evolving(rng: np.random.Generator, side: int, frames: int) -> Iterator[np.ndarray]:
     """Normal fields with a power-law spectrum, in which small things die soonest."""
-    down, right = np.meshgrid(fft.fftfreq(side), fft.rfftfreq(side), indexing="ij")
+    down, right = np.meshgrid(scipy.fft.fftfreq(side), scipy.fft.rfftfreq(side), indexing="ij")
     angle, stretch = rng.uniform(0, np.pi), _between(rng, 1, 2.2)
     along = down * np.sin(angle) + right * np.cos(angle)
     across = down * np.cos(angle) - right * np.sin(angle)
@@ -133,6 +133,6 @@ def _evolving(rng: np.random.Generator, side: int, frames: int) -> Iterator[np.n
     )
     shape, turn = amplitude.astype(np.complex64), turn.astype(np.complex64)
     for _ in range(frames):
-        yield fft.irfft2((shape * state).astype(np.complex64), (side, side), norm="forward")
+        yield scipy.fft.irfft2((shape * state).astype(np.complex64), (side, side), norm="forward")
         push = quick * push + kick * white()
         state, shape = slow * state + gain * push, shape * turn

@@ -1,0 +1,77 @@
+"""Keeps the yardsticks' scores, which are most of scoring and the same for every model."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bbjax.config.keys import EvalSettings
+from bbjax.data.measures import Forecast
+from bbjax.data.source import Source
+from bbjax.data.videos import Videos
+from bbjax.errors import UserError
+from bbjax.evaluation.scoring import Scorer
+from bbjax.files import cache_folder, write_text
+
+Summaries = dict[str, Any]
+
+
+def key_of(
+    source: Source, videos: Videos, scorer: Scorer, scoring: EvalSettings, mean_frame: Forecast
+) -> str:
+    """A digest of all that the scores depend on; empty if that includes a user's code."""
+    world = getattr(source, "world", None)
+    if scorer.has_added or not type(world or source).__module__.startswith("bbjax."):
+        return ""
+    test = dataclasses.replace(scoring, videos=0, long_videos=0, long_steps=0, samples=0)
+    described = world, test, videos.value_range, videos.scale, scorer.measures.description
+    digest = hashlib.sha256(repr((_code(), videos.fingerprint, *described)).encode())
+    grey = np.full((1, 1, *videos.frame_shape), 0.5, np.float32)
+    for array in (mean_frame(grey, 1), source.shown(grey, 0), *videos.states.values()):
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:32]
+
+
+@functools.cache
+def _code() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+
+
+@contextlib.contextmanager
+def remembered(
+    key: str, compute: Callable[[Callable[[], bool]], Summaries], aside: bool
+) -> Iterator[Callable[[], Summaries]]:
+    """Yields a function that gives the stored scores, or else computes and stores them.
+
+    `compute` may stop once its argument returns false. With `aside` it starts now, on a thread.
+    """
+    path, stored, left = cache_folder() / "yardsticks" / f"{key}.json", None, threading.Event()
+    with contextlib.suppress(OSError, ValueError):
+        stored = json.loads(path.read_bytes()) if key else None
+
+    def computed() -> Summaries:
+        found = compute(lambda: not left.is_set())
+        if key and not left.is_set():
+            with contextlib.suppress(
+                OSError, UserError
+            ):  # A home folder may be full, or not ours to write.
+                write_text(path, json.dumps(found, default=lambda array: array.tolist()))
+        return found
+
+    if stored or not (key and aside):
+        yield lambda: stored or computed()
+        return
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(computed).result
+        finally:
+            left.set()

@@ -1,0 +1,1 @@
+"""Moving MNIST (Srivastava, Mansimov and Salakhudinov, 2015)."""

@@ -1,0 +1,59 @@
+"""Five models, each with the same training time, on bouncing balls and on Moving MNIST.
+
+    bbjax study --config=contest          # 30 minutes each
+    bbjax study --config=contest:quick    # 5 minutes each
+
+docs/digits.md has the table, and how the recipes were chosen.
+"""
+
+from typing import Any
+
+from bbjax.studies.plan import variant_of
+
+_MUON = {"train.optimizer": "muon", "train.clip_norm": 1.0, "train.schedule": "linear"}
+_MUON |= {"train.warmup_steps": 50, "train.decay_fraction": 0.6, "train.learning_rate": 0.01}
+_WHOLE_FRAMES = {"train.crop": 0, "train.vary": False, "train.augment": False}
+# What each arm changes in its model's `:quick` config.
+_ARMS: dict[str, dict[str, dict[str, Any]]] = {
+    "balls": {
+        "seq2seq": {},
+        "simvp": _MUON | {"train.augment": True},
+        "predrnn": _MUON | {"train.augment": True, "model.patch": 6},
+        "steady": {},
+        "flow": _WHOLE_FRAMES | {"train.horizon": 20, "model.absolute": 0.0},
+    },
+    "digits": {
+        "seq2seq": _MUON | {"train.horizon": 10, "train.augment": False, "model.patch": 8},
+        "simvp": _MUON,
+        "predrnn": _MUON,
+        "steady": {
+            **_MUON,
+            **{"train.regime": "blind", "train.context": 4, "train.horizon": 10},
+            **{"train.batch_size": 8, "model.window": 4, "model.patch": 8},
+            **{"model.loss_power": 1.0, "model.governor": 0.0, "model.noise": 0.0},
+        },
+        "flow": _WHOLE_FRAMES | {"train.horizon": 10, "model.absolute": 0.0},
+    },
+}
+_BALLS = {"data.source": "tfds", "data.size": 60, "data.frames": 40, "eval.horizon": 20}
+_WORLDS = {"balls": _BALLS, "digits": {"data.source": "digits"}}
+
+
+def get_config(variant: str = "") -> list[dict[str, Any]]:
+    size, minutes = variant_of(variant, full=("quick", 30), quick=("quick", 5), smoke=("smoke", 0))
+    shared = {"eval.context": 10, "eval.window_stride": 15, "eval.long_videos": 0}
+    if minutes:  # With the steps that fit, that makes ten checkpoints.
+        shared |= {"train.minutes": minutes, "train.steps": 1000}
+        shared |= {"train.checkpoint_every": 100, "train.log_every": 25}
+        shared |= {"train.validation_videos": 32, "eval.videos": 400}
+        shared |= {"data.train_videos": 6000, "data.test_videos": 1200}
+    return [
+        {
+            "name": f"{model}-{world}",
+            "config": f"{model}:{size}",
+            "overrides": _WORLDS[world] | shared | changes,
+            "groups": [world],
+        }
+        for world, arms in _ARMS.items()
+        for model, changes in arms.items()
+    ]
