@@ -26,7 +26,8 @@ def agreement(config: str, training: bool) -> tuple[float, float]:
 
     if jax.default_backend() != "cpu" and in_torch.DEVICE == "cpu":
         raise SystemExit("JAX has a GPU but PyTorch has none; install a CUDA build of torch")
-    settings = load_settings(config, {"model.noise": "0"} if config.startswith("steady") else {})
+    chance = load_settings(config).model.keys() & {"noise", "drop"}
+    settings = load_settings(config, {f"model.{key}": "0" for key in chance})
     case = in_jax.make_case(settings, training, 2)
     theirs, operations = in_torch.outcome(case)
     gap = largest_difference(in_jax.outcome(case), theirs)

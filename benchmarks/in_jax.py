@@ -12,6 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 import bbjax
 from bbjax.config.keys import Settings
 from bbjax.models import build_model
+from bbjax.models.flow import Flow, drawn_leads
 from bbjax.nn.products import product
 from bbjax.nn.symmetry import folded
 from bbjax.nn.unet import Weights
@@ -19,8 +20,9 @@ from bbjax.runs.predictor import Predictor
 from bbjax.training import devices
 from bbjax.training.gradient import make_gradient
 from bbjax.training.regimes import lesson_for
-from bbjax.training.step import fresh_variables, initial_state, make_steps
+from bbjax.training.step import fresh_state, initial_state, make_steps
 from benchmarks.case import CONTEXT, HORIZON, Case
+from benchmarks.timing import keep_memory
 
 
 def make_case(settings: Settings, training: bool, count: int) -> Case:
@@ -30,13 +32,21 @@ def make_case(settings: Settings, training: bool, count: int) -> Case:
 
     def note_layout(call: Any, arguments: Any, options: Any, context: Any) -> Any:
         if isinstance(context.module, Weights):
-            inputs, outputs, size, _ = arguments
+            inputs, outputs, size, *_ = arguments
             layouts[context.module.name] = size, folded(inputs, size), outputs
         return call(*arguments, **options)
 
     with nn.intercept_methods(note_layout):
-        params = jax.jit(lambda: fresh_variables(model, settings))()["params"]
-    weights, options = flatten_dict(jax.device_get(params), sep="/"), {"layouts": layouts}
+        variables = jax.device_get(fresh_state(model, settings).variables)
+    # Weights that start at zero would hide most of a model from the check against its twin.
+    rng, weights = np.random.default_rng(0), flatten_dict(variables.pop("params"), sep="/")
+    for name, array in weights.items():
+        if name.endswith("kernel") and not array.any():
+            weights[name] = np.float32(rng.normal(0, 0.01, array.shape))
+    options = {"layouts": layouts, "statistics": variables}
+    if isinstance(model, Flow):
+        key = jax.random.split(_last_lesson(settings).key)[0]
+        options["steps"] = drawn_leads(key, count, model.leads, settings.train.horizon)[1].tolist()
     own_input = _last_lesson(settings).own_input.tolist()
     return Case(settings, training, videos, weights, settings.model | options, own_input)
 
@@ -47,7 +57,7 @@ def _last_lesson(settings: Settings) -> bbjax.Lesson:
 
 def model_of(case: Case) -> tuple[bbjax.Model, dict[str, Any]]:
     model = build_model(case.settings.model, case.videos.shape[2:])
-    return model, {"params": unflatten_dict(case.weights, "/")}
+    return model, {"params": unflatten_dict(case.weights, "/"), **case.options["statistics"]}
 
 
 def outcome(case: Case) -> Any:
@@ -68,6 +78,7 @@ def task(case: Case) -> Callable[[], Any]:
         predictor = Predictor(*model_of(case), settings.precision)
         return lambda: predictor.predict(case.videos, HORIZON)
     model, variables = model_of(case)
+    keep_memory()
     mesh = devices.training_mesh(settings.train)
     state = jax.jit(lambda v: initial_state(settings, v), out_shardings=devices.replicated(mesh))(
         variables

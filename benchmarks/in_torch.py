@@ -8,16 +8,20 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.case import HORIZON, Case
+from benchmarks.timing import keep_memory
 from benchmarks.twins.base import Twin
+from benchmarks.twins.flow import Flow
+from benchmarks.twins.predrnn import PredRNN
 from benchmarks.twins.recurrent import Recurrent
+from benchmarks.twins.simvp import SimVP
 from benchmarks.twins.steady import Steady
 
+_TWINS = {"steady": Steady, "flow": Flow, "simvp": SimVP, "predrnn": PredRNN}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _twin(case: Case, compiled: bool) -> Twin:
-    kind = Steady if case.options["name"] == "steady" else Recurrent
-    return kind(case.weights, case.options, compiled)
+    return _TWINS.get(case.options["name"], Recurrent)(case.weights, case.options, compiled)
 
 
 def _use(precision: str) -> None:
@@ -66,6 +70,8 @@ def task(case: Case, compiled: bool) -> Callable[[], Any]:
             future = twin.predict(torch.as_tensor(case.videos, device=DEVICE), HORIZON)
         return future.clip(0, 1).cpu().numpy()
 
+    if case.training:
+        keep_memory()
     return step if case.training else rollout
 
 

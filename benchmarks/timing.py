@@ -12,6 +12,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from bbjax.allocator import keeping_memory
+
 Contender = tuple[str, str, tuple[Any, ...]]  # A module, its function that makes a task, arguments.
 
 _ROUND_SECONDS = 0.4
@@ -31,6 +33,12 @@ def _round(least_seconds: float) -> float:
         _current["task"]()
         calls += 1
     return (time.perf_counter() - start) / calls
+
+
+def keep_memory() -> None:
+    """As bbjax's training loop does. Every contender gets the same, for the rest of its process."""
+    _current["allocator"] = keeping_memory()
+    _current["allocator"].__enter__()
 
 
 def resident_bytes() -> int:

@@ -24,9 +24,17 @@ from bbjax.runs.trained import BUNDLED_DIR
 from launch import device_check
 
 _MODELS = ("steady", "seq2seq", "convlstm", "multi_decoder")
+_TIMED = (*_MODELS, "simvp", "predrnn", "flow")
+_BY_CUDNN = "train.spectral=False"
 _ALTERNATIVES = (
-    *("train.feed=device", "train.feed=host", "precision=bfloat16", "precision=highest"),
-    "train.remat=True",
+    *("train.feed=device", "train.graphs=True", "train.unroll=True", "precision=bfloat16"),
+    *(f"{_BY_CUDNN} train.pad_channels={multiple}" for multiple in (1, 8)),
+    *(
+        f"{_BY_CUDNN} train.pad_channels=8 train.{key}"
+        for key in ("fold_pixels=2", "fold_pixels=4")
+    ),
+    f"{_BY_CUDNN} train.pad_channels=8 train.unroll=True train.graphs=True",
+    *("train.feed=host", "precision=highest", "train.remat=True"),
 )
 _TINY = {"data.size": 12, "train.context": 3, "train.horizon": 2, "eval.context": 3}
 _TINY |= {"eval.horizon": 2, "eval.window_stride": 40, "eval.long_videos": 0}
@@ -68,17 +76,23 @@ class Campaign:
         options += [f"--seconds={self.deadline - time.monotonic() - 40:.0f}"]
         if self.rehearse:
             options += ["--tasks=rollout_1", "--rounds=1", "--precisions=float32", "--no-peak"]
-        models = self.configs or (["seq2seq:smoke"] if self.rehearse else _MODELS)
+        models = self.configs or (["seq2seq:smoke"] if self.rehearse else _TIMED)
         command = [sys.executable, "-m", "benchmarks.speed", *options, "--models", *models]
         subprocess.run(command, check=True)
 
     def alternatives(self) -> None:
-        """The settings whose best value depends on the device, each in the real training loop."""
+        """Settings that only the device can decide, in the real loop. A second call goes on."""
+        path = self.folder / "alternatives.json"
+        done = read_json(path)["rows"] if path.exists() else {}
         for config in self._chosen(("seq2seq", "steady")[: 1 if self.rehearse else 2]):
             for setting in _ALTERNATIVES[: 1 if self.rehearse else None]:
-                if self._has_time_for(f"{config} {setting}", 45):
-                    pace = self._seconds_per_step(config, dict([setting.split("=")]))
-                    self._keep("alternatives", {f"{config} {setting}": {"seconds_per_step": pace}})
+                if (name := f"{config} {setting}") not in done and self._has_time_for(name, 45):
+                    changes = dict(change.split("=") for change in setting.split())
+                    try:
+                        row: Any = {"seconds_per_step": self._seconds_per_step(config, changes)}
+                    except jax.errors.JaxRuntimeError as error:  # A graph may refuse a convolution.
+                        row = {"failed": str(error)[:300]}
+                    self._keep("alternatives", {name: row})
 
     def train(self) -> None:
         """Trains, scores, exports and checks each model, for as many steps as its share allows."""
@@ -89,7 +103,7 @@ class Campaign:
             name, began = Path(config).name.replace(":", "-"), time.monotonic()
             end = began + (self.deadline - began) / (len(configs) - number) - _SCORING_SECONDS
             with tempfile.TemporaryDirectory() as workdir:
-                keys = self._keys() | self._fitted(config, end)
+                keys = self._keys(config) | self._fitted(config, end)
                 with contextlib.suppress(_EnoughError):
                     stop = _stopping_at(end + _SCORING_SECONDS / 3)
                     bbjax.train(config, workdir, overrides=keys, callback=stop, report=False)
@@ -106,10 +120,13 @@ class Campaign:
     def _chosen(self, usual: tuple[str, ...]) -> list[str]:
         return self.configs or [f"{name}:smoke" if self.rehearse else name for name in usual]
 
-    def _keys(self) -> dict[str, Any]:
+    def _keys(self, config: str) -> dict[str, Any]:
         """Scoring is short. The exported weights can be scored in full anywhere."""
         brief = {"eval.videos": 96, "eval.window_stride": 7, "eval.long_videos": 0}
-        return {"data.source": "simulate"} | (_TINY if self.rehearse else brief)
+        source = load_settings(config).data.origin
+        return {"data.source": source} | (
+            _TINY if self.rehearse and source == "simulate" else brief
+        )
 
     def _fitted(self, config: str, end: float) -> dict[str, int]:
         """The config's steps or, if they would outlast `end`, fewer, with shorter levels."""
@@ -135,8 +152,8 @@ class Campaign:
             if len(rows) == 4:
                 raise _EnoughError
 
-        keys = self._keys() | {"data.train_videos": 256, "train.steps": 200} | changes
-        keys |= {"train.log_every": 2 if self.rehearse else 30, "train.checkpoint_every": 10**6}
+        keys = self._keys(config) | {"data.train_videos": 256, "train.steps": 10**5} | changes
+        keys |= {"train.log_every": 2 if self.rehearse else 25, "train.checkpoint_every": 10**6}
         with tempfile.TemporaryDirectory() as workdir, contextlib.suppress(_EnoughError):
             bbjax.train(config, workdir, overrides=keys, callback=note, report=False)
         train = load_settings(config, keys).train

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import bbjax
+from bbjax import worlds
 from bbjax.config import load_settings
 from bbjax.machine import hardware
 from bbjax.models import build_model
@@ -29,6 +30,8 @@ def untrained_gap(config: str, size: int) -> Gap:
     settings = load_settings(config)
     train = settings.train
     clips = bbjax.simulate(2, train.clip_frames, size=size).frames
+    if settings.data.source == "digits":  # Balls are all alike, so rounding would pick the layers.
+        clips = worlds.open_source(settings).split("validation", 2).read()
     model = build_model(settings.model, clips.shape[2:])
 
     def outcome(device: Any) -> Any:
@@ -49,7 +52,11 @@ def untrained_gap(config: str, size: int) -> Gap:
 def trained_gap(source: str | Path, videos: int) -> Gap:
     """How far the MSE of trained weights, at the device's default precision, is from the CPU's."""
     trained = open_trained(source)
-    frames = bbjax.simulate(videos, 30, size=trained.recipe.frame_shape[0]).frames
+    settings = trained.recipe.settings
+    if settings.data.source == "digits":  # Its model would make nothing of balls.
+        frames = worlds.open_source(settings).extended("validation", videos, 30).read()
+    else:
+        frames = bbjax.simulate(videos, 30, size=trained.recipe.frame_shape[0]).frames
 
     def errors(device: Any, precision: str) -> np.ndarray:
         with jax.default_device(device):

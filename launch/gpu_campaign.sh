@@ -22,7 +22,7 @@ scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
 # What the host lacks is unpacked from wheels: nothing is installed. Recent JAX brings no SciPy.
-for package in ml_collections filelock tqdm scipy; do
+for package in ml_collections filelock tqdm scipy mlxtend; do
   if [[ $part != wheels ]] && "$python" -c "import $package" 2>/dev/null; then
     continue
   fi

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 class Twin(nn.Module):
@@ -38,6 +39,33 @@ class Twin(nn.Module):
 
     def optimizers(self, train: Any) -> list[torch.optim.Optimizer]:
         return [torch.optim.Adam(self.parameters(), train.learning_rate, fused=True)]
+
+
+class Convolutional(Twin):
+    """Keeps kernels as PyTorch does, with channels last in memory."""
+
+    def stored(self, array: Tensor) -> Tensor:
+        if array.ndim == 4:
+            return array.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
+        return array.t().contiguous()
+
+    def restored(self, array: Tensor) -> Tensor:
+        return array.permute(2, 3, 1, 0) if array.ndim == 4 else array.t()
+
+    def conv(self, name: str, x: Tensor, stride: int = 1, dilation: int = 1) -> Tensor:
+        kernel, bias = self.weights[f"{name}/kernel"], self.weights.get(f"{name}/bias")
+        reach, groups = dilation * (kernel.shape[-1] // 2), x.shape[1] // kernel.shape[1]
+        return functional.conv2d(x, kernel, bias, stride, reach, dilation, groups)
+
+
+def fold(x: Tensor, side: int) -> Tensor:
+    squares = x.permute(0, 2, 3, 1).unflatten(2, (-1, side)).unflatten(1, (-1, side))
+    return squares.transpose(2, 3).flatten(3).permute(0, 3, 1, 2)
+
+
+def unfold(x: Tensor, side: int) -> Tensor:
+    squares = x.permute(0, 2, 3, 1).unflatten(3, (side, side, -1)).transpose(2, 3)
+    return squares.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
 
 def by_time(videos: Tensor) -> Tensor:

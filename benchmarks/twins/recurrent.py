@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.twins.base import Twin, as_videos, by_time
+from benchmarks.twins.base import Convolutional, as_videos, by_time
 
 State = list[tuple[Tensor, Tensor]]
 
@@ -28,21 +28,13 @@ def cell(layers: list[tuple[Tensor, Tensor]], state: State, x: Tensor) -> tuple[
     return after, x
 
 
-class Recurrent(Twin):
+class Recurrent(Convolutional):
     """Compiling takes one frame's step: a whole unrolled clip would take many minutes."""
 
     def __init__(self, weights: dict[str, np.ndarray], options: Any, compiled: bool) -> None:
         super().__init__(weights)
         self.options = options
         self.cell = torch.compile(cell, dynamic=False) if compiled else cell
-
-    def stored(self, array: Tensor) -> Tensor:
-        if array.ndim == 4:
-            return array.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
-        return array.t().contiguous()
-
-    def restored(self, array: Tensor) -> Tensor:
-        return array.permute(2, 3, 1, 0) if array.ndim == 4 else array.t()
 
     def loss(self, clips: Tensor, context: int, own_input: list[bool]) -> Tensor:
         x = self._inputs(clips)

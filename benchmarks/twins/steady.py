@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.twins.base import Twin, as_videos, by_time
+from benchmarks.twins.base import Twin, as_videos, by_time, fold, unfold
+from benchmarks.twins.optimizers import Muon
 
 Layers = dict[str, tuple[Tensor, Tensor]]
 _FRAME = (1, 2, 3)
@@ -31,16 +32,6 @@ def _mean(matrix: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     for index in range(3):
         matrix = (matrix + matrix.index_select(0, rows[index]).index_select(1, columns[index])) / 2
     return matrix
-
-
-def _fold(x: Tensor, side: int) -> Tensor:
-    squares = x.permute(0, 2, 3, 1).unflatten(2, (-1, side)).unflatten(1, (-1, side))
-    return squares.transpose(2, 3).flatten(3).permute(0, 3, 1, 2)
-
-
-def _unfold(x: Tensor, side: int) -> Tensor:
-    squares = x.permute(0, 2, 3, 1).unflatten(3, (side, side, -1)).transpose(2, 3)
-    return squares.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
 
 def _normalised(x: Tensor) -> Tensor:
@@ -67,9 +58,7 @@ def network(layers: Layers, inputs: list[Tensor]) -> Tensor:
         return x
 
     x = blocks("fine_in", layer("stem", 2 * torch.cat(inputs, 1)))
-    x = blocks(
-        "fine_out", x + _unfold(layer("up", blocks("coarse", layer("down", _fold(x, 2)))), 2)
-    )
+    x = blocks("fine_out", x + unfold(layer("up", blocks("coarse", layer("down", fold(x, 2)))), 2))
     detail = _gated(layer("head", torch.cat([_normalised(x), inputs[0]], 1)))
     return 2 * layer("logits", torch.cat([detail, x], 1)) + (7 * inputs[0] - 4)
 
@@ -105,7 +94,7 @@ class Steady(Twin):
         for _ in range(horizon):
             frame, recent = self._advance(layers, frames[-self.options["window"] :], usual, recent)
             frames.append(frame)
-        return as_videos([_unfold(frame, self.options["patch"]) for frame in frames[-horizon:]])
+        return as_videos([unfold(frame, self.options["patch"]) for frame in frames[-horizon:]])
 
     def optimizers(self, train: Any) -> list[torch.optim.Optimizer]:
         kernels, biases = (
@@ -113,12 +102,12 @@ class Steady(Twin):
             for kind in ("kernel", "bias")
         )
         return [
-            torch.optim.Muon(kernels, train.learning_rate, train.weight_decay),
+            Muon(kernels, train.learning_rate, train.weight_decay),
             torch.optim.Adam(biases, train.learning_rate, fused=True),
         ]
 
     def _inputs(self, videos: Tensor) -> list[Tensor]:
-        return [_fold(frame, self.options["patch"]) for frame in by_time(videos)]
+        return [fold(frame, self.options["patch"]) for frame in by_time(videos)]
 
     def _layers(self) -> Layers:
         layers = {}
