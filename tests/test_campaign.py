@@ -47,7 +47,7 @@ def bare(tmp_path_factory):
             if not (site / top).exists():
                 (site / top).symlink_to(installed.locate_file(top))
     wheels.mkdir()
-    for name in {"ml_collections", "filelock", "tqdm", "scipy"} - set(os.listdir(site)):
+    for name in {"ml_collections", "filelock", "tqdm", "scipy", "mlxtend"} - set(os.listdir(site)):
         with zipfile.ZipFile(wheels / f"{name}-0-py3-none-any.whl", "w") as wheel:
             for file in importlib.metadata.files(name):
                 if file.suffix != ".pyc" and file.parts[0] != "..":

@@ -6,12 +6,17 @@ import socket
 import subprocess
 import time
 
+import jax
+import numpy as np
 import pytest
 
 import bbjax
+from bbjax.config.keys import TrainSettings
+from bbjax.training import devices
 from tests.helpers import (
     BBJAX,
     HUNG_SECONDS,
+    ROOT,
     TINY,
     assert_close,
     flags,
@@ -48,22 +53,57 @@ def assert_same_run(found, expected):
 
 
 @pytest.mark.parametrize("run", [TINY, SAMPLER], ids=["convlstm", "dtsbn"])
-def test_two_devices_learn_what_one_does_and_one_resumes_it(run, cli, tmp_path):
+def test_two_of_three_devices_learn_what_one_does_and_one_resumes_it(run, cli, tmp_path):
     cli(*run, *FOUR, "--workdir=one", "--config.train.steps=18", "--config.train.decay_fraction=0")
     shared = [*run, *FOUR, "--workdir=two", "--config.train.decay_fraction=0"]
-    done = on_devices(2, *shared, "--config.train.feed=device")
+    done = on_devices(3, *shared, "--config.train.feed=device")
     assert done.returncode == 0, done.stderr
+    assert "so 2 of them train. To use all, set train.batch_size=6." in done.stderr
     assert results(tmp_path / "two")["devices"] == 2
     assert "from step 12" in cli(*shared, "--config.train.steps=18").err
     assert_same_run(tmp_path / "two", tmp_path / "one")
 
 
-def test_a_batch_that_does_not_divide_is_refused(tmp_path):
-    done = on_devices(4, *TINY, f"--workdir={tmp_path / 'run'}")
-    assert done.stderr == (
-        "error: train.batch_size (2) must be a multiple of the number of devices (4)\n"
-    )
-    assert not (tmp_path / "run").exists()
+@pytest.mark.parametrize(
+    ("processes", "each", "train", "used"),
+    [
+        (1, 3, {"batch_size": 16}, 2),
+        (1, 8, {"batch_size": 12, "accumulate": 2}, 6),
+        (1, 4, {"batch_size": 16, "stages": ({"steps": 1, "train.batch_size": 2},)}, 2),
+        (2, 4, {"batch_size": 12}, 6),
+        (3, 1, {"batch_size": 16}, None),
+    ],
+)
+def test_as_many_devices_train_as_divide_the_batch(processes, each, train, used, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: processes)
+    monkeypatch.setattr(jax, "local_devices", lambda process: [process] * each)
+    monkeypatch.setattr(devices, "Mesh", lambda chosen, _: chosen.tolist())
+    if used:
+        shares = np.repeat(range(processes), used // processes).tolist()
+        assert devices.training_mesh(TrainSettings(**train)) == shares
+    else:
+        with pytest.raises(bbjax.UserError, match=r"multiple of the number of processes \(3\)"):
+            devices.training_mesh(TrainSettings(**train))
+
+
+@pytest.mark.parametrize(
+    ("tasks", "visible", "shares"),
+    [(4, "0,1,2,3", "0 1 2 3"), (2, "0,1,2,3", "0,1 2,3"), (1, "0,1", "all"), (2, "0", "all all")],
+)
+def test_slurms_tasks_divide_a_nodes_gpus(tasks, visible, shares, tmp_path):
+    stand_ins = {
+        "scontrol": "echo localhost",
+        "srun": f'for n in $(seq 0 {tasks - 1}); do SLURM_PROCID=$n SLURM_LOCALID=$n "$@"; done',
+        "python": 'echo "${JAX_LOCAL_DEVICE_IDS:-all}"',
+    }
+    for name, line in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    job = {"SLURM_NTASKS": str(2 * tasks), "SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_ID": "7"}
+    job |= {"SLURM_JOB_NODELIST": "a", "CUDA_VISIBLE_DEVICES": visible, "PYTHON": "python"}
+    job["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    printed = subprocess.check_output([ROOT / "launch/slurm_job.sh", "a", "b"], env=job, text=True)
+    assert printed.split() == shares.split()
 
 
 def test_two_processes_resume_one_devices_run_stop_together_and_finish_it(cli, tmp_path):

@@ -1,22 +1,32 @@
 """Every way to save time or memory gives what the plain way does."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from optax.contrib import MuonDimensionNumbers
 
 import bbjax
 from bbjax.config.reading import load_settings
 from bbjax.data.batches import Batches
-from bbjax.data.videos import Video, Videos
+from bbjax.data.scaling import Channel, Scale
+from bbjax.data.videos import Video, Videos, videos_in
+from bbjax.nn import gpu
 from bbjax.nn.cells import Stack
 from bbjax.nn.convolution import plain_convolution
+from bbjax.nn.cpu.depthwise import cpu_depthwise, plain_depthwise
 from bbjax.nn.cpu.spectral import Packing
+from bbjax.nn.cpu.winograd import suits_winograd, winograd
 from bbjax.nn.rollout import rollout
-from bbjax.training import feeds, memory, stepper
+from bbjax.runs.predictor import Predictor
+from bbjax.training import feeds, memory, progress, stepper
 from bbjax.training.devices import training_mesh
 from bbjax.training.feeds import make_feed
 from bbjax.training.gradient import make_gradient
+from bbjax.training.muon import muon
 from bbjax.training.regimes import lesson_for
 from tests.helpers import TINY, assert_close, drifting, flags, rows, untrained
 from tests.test_layers import KEY, normal
@@ -91,27 +101,119 @@ def test_bfloat16_rounds_the_products_and_keeps_float32_weights(config):
     assert {leaf.dtype for leaf in jax.tree.leaves(rounded)} == {np.dtype("float32")}
 
 
-@pytest.mark.parametrize("width", [8, 11])
-def test_batches_cut_on_the_device_are_the_hosts(width, monkeypatch):
-    monkeypatch.setattr(feeds, "steps_in_a_dispatch", lambda: 4)
-    array = drifting(3, 30, 8, width, 4)
-    items = [Video(array, "NTHWC", length, index, 2) for index, length in enumerate((17, 28, 20))]
-    videos = Videos(items, (8, width, 3), (10, 200))
-    overrides = {"train.feed": "device", "train.augment": "true", "train.clip_start": "random"}
-    settings = load_settings("seq2seq:smoke", overrides | {"train.batch_size": "8"})
+def fed(videos, step, **keys):
+    keys = {f"train.{k}": v for k, v in ({"batch_size": 8, "clip_start": "random"} | keys).items()}
+    settings = load_settings(
+        "seq2seq:smoke", {k.replace("train.noise", "data.noise"): v for k, v in keys.items()}
+    )
     feed = make_feed(videos, settings, training_mesh(settings.train))
-    assert feed.stored[0].dtype == np.uint8
-    for step, request in zip(range(5, 9), feed.requests(range(5, 9)), strict=False):
-        clips = jax.jit(feed.cut)(feed.stored, request)
-        np.testing.assert_allclose(clips, Batches(videos, settings)(step), atol=1e-6)
+    request = jax.tree.map(lambda rows: rows[1], feed.requests(range(step - 1, step + 1)))
+    return jax.jit(feed.cut)(feed.stored, request), Batches(videos, settings)(step), feed
+
+
+@pytest.mark.parametrize("way", ["device", "host"])
+@pytest.mark.parametrize(
+    ("kind", "offset", "scale", "keys"),
+    [
+        ("u1", 0, None, {"augment": True}),
+        (">u2", 0, None, {"augment": True, "vary": True, "crop": 8}),
+        ("f2", 0, Scale((Channel("rain", "", 0, 255, 2.0),) * 3), {}),
+        ("f8", 1e12, Scale((Channel("time", "", 1e12, 1e12 + 255),) * 3), {}),
+    ],
+)
+def test_batches_finished_on_the_device_are_the_hosts(way, kind, offset, scale, keys):
+    array = (drifting(3, 30, 9, 11, 3 if scale else 4) + offset).astype(kind)
+    items = [Video(array, "NTHWC", length, index, 2) for index, length in enumerate((17, 28, 20))]
+    found, expected, feed = fed(
+        Videos(items, (9, 11, 3), (10, 200), scale=scale), 5, feed=way, **keys
+    )
+    np.testing.assert_allclose(found, expected, atol=2e-6)
+    assert expected.std() > 0.1
+    assert way == "host" or feed.stored[0].itemsize == min(4, array.itemsize)
+
+
+def test_the_devices_noise_has_its_deviation_and_is_new_for_each_clip_and_step():
+    grey = Videos(videos_in(np.full((2, 16, 8, 8), 100, np.uint8), "NTHW"), (8, 8, 1), (0, 200))
+    first, second = (fed(grey, step, noise=0.1)[0] - 0.5 for step in (1, 2))
+    assert first.std() == pytest.approx(0.1, rel=0.03)
+    assert max(abs((first * second).mean()), abs((first[0] * first[1]).mean())) < 0.001
+
+
+def values_and_gradients(function, *arguments):
+    loss = jax.value_and_grad(lambda *a: jnp.sin(function(*a)).mean(), (0, 1))
+    return jax.jit(loss)(*arguments)
+
+
+@pytest.mark.parametrize("grid", [(5, 10), (11, 4)])
+def test_the_winograd_convolution_has_the_plain_ones_values_and_gradients(grid):
+    def packed(x, kernel):
+        return jnp.moveaxis(winograd(kernel, *grid)(jnp.moveaxis(x, 0, 2)), 2, 0)
+
+    given = normal(2, *grid, 3), normal(3, 3, 3, 4) / 3
+    assert_close(*(values_and_gradients(f, *given) for f in (packed, plain_convolution)), 1e-4)
+
+
+def test_steady_predicts_a_batch_in_that_form_as_it_does_one_video():
+    model, variables, _ = untrained("steady:smoke", (30, 42, 1))
+    predict, videos = Predictor(model, variables).predict, drifting(8, 3, 30, 42, 1) / 255
+    assert suits_winograd(8, 5, 7) and not suits_winograd(1, 5, 7)
+    np.testing.assert_allclose(predict(videos, 2)[3:4], predict(videos[3:4], 2), atol=1e-4)
+
+
+def test_the_depthwise_convolution_has_the_plain_ones_values_and_gradients():
+    given = normal(2, 7, 4, 3), normal(3, 3, 1, 3)
+    forms = (lambda x, k, f=f: f(x, k, 3) for f in (cpu_depthwise, plain_depthwise))
+    assert_close(*(values_and_gradients(form, *given) for form in forms), 1e-5)
+
+
+@pytest.mark.parametrize(("pad", "pixels", "size"), [(8, 1, 3), (8, 4, 7), (1, 2, 5), (1, 5, 3)])
+def test_a_gpus_convolution_is_the_plain_one(pad, pixels, size, monkeypatch):
+    monkeypatch.setattr(gpu, "forms", lambda: gpu.Forms(False, pad, pixels))
+    given = normal(2, 5, 12, 3), normal(size, size, 3, 2)
+    assert_close(
+        *(jax.jit(lambda *a, f=f: f(*a))(*given) for f in (gpu.gpu_convolution, plain_convolution)),
+        1e-5,
+    )
+
+
+def test_muon_has_optaxs_state_and_updates():
+    def steps(optimizer):
+        params = {
+            name: {"kernel": normal(*shape), "bias": normal(2)} for name, shape in shapes.items()
+        }
+        state, update = optimizer.init(params), jax.jit(optimizer.update)
+        for power in (1, 3):
+            changes, state = update(jax.tree.map(lambda a, n=power: a**n, params), state, params)
+        return changes, state
+
+    def axes(params):
+        def of(path, array):
+            last = array.ndim - 1
+            return (
+                MuonDimensionNumbers(tuple(range(last)), last) if path[-1].key == "kernel" else None
+            )
+
+        return jax.tree.map_with_path(of, params)
+
+    shapes, rate = {"a": (3, 3, 2, 4), "b": (3, 3, 2, 4), "c": (4, 9), "d": (5, 2)}, lambda _: 0.1
+    theirs = optax.contrib.muon(
+        rate, weight_decay=0.3, adam_b2=0.99, muon_weight_dimension_numbers=axes
+    )
+    expected = steps(theirs)
+    for backend in ("cpu", "gpu"):
+        with mock.patch("bbjax.training.muon._tile", return_value={"cpu": 1, "gpu": 128}[backend]):
+            assert_close(steps(muon(rate, 0.3)), expected, 1e-3)
 
 
 def test_neither_the_feed_nor_the_steps_in_a_dispatch_change_a_run(
     cli, tmp_path, tiny_run, monkeypatch
 ):
     monkeypatch.setattr(stepper, "_DISPATCH_SECONDS", 1e9)
+    monkeypatch.setattr(stepper, "_FEWEST_SAVED", 1)
     monkeypatch.setattr(feeds, "steps_in_a_dispatch", lambda: 8)  # As on a GPU.
-    cli(*TINY, "--workdir=a", *flags(train={"feed": "device", "log_every": 6}))
+    with mock.patch.object(progress.Progress, "tick") as tick:
+        cli(*TINY, "--workdir=a", *flags(train={"feed": "device", "log_every": 6}))
+    assert [call.args[0] for call in tick.call_args_list] == [1] * 6 + [6]
     means = np.reshape([row["loss"] for row in rows(tiny_run)], (2, 3)).mean(1)
     assert [row["loss"] for row in rows(tmp_path / "a")] == pytest.approx(means, rel=1e-5)
     assert_close(bbjax.load("a").variables, bbjax.load(tiny_run).variables, 1e-4)

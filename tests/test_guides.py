@@ -17,7 +17,7 @@ from bbjax.config.reading import bundled_configs, load_settings
 from bbjax.data.io.reader import read_videos
 from bbjax.data.io.writer import Piece, write_videos
 from bbjax.main import parse
-from tests.helpers import ROOT, drifting, results
+from tests.helpers import ROOT, drifting, flags, results
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -45,18 +45,19 @@ def follow(guide, cli, smaller, report=True):
     return warnings
 
 
-def test_from_a_folder_of_videos_to_a_forecast(cli):
-    warnings = follow(
-        "your-videos.md", cli, {"898": "20", "--config.train.steps=3000": "--config.train.steps=40"}
+def test_from_digits_to_a_forecast(cli):
+    brief = flags(
+        train={"steps": 30, "batch_size": 4, "validation_videos": 4},
+        eval={"videos": 4, "long_videos": 0},
     )
+    warnings = follow("your-videos.md", cli, {"--config.train.steps=3000": " ".join(brief)})
     scores = results(Path("runs/digits"))
     last_frame = scores["baselines"]["last_frame"]
     assert scores["one_step"]["mse"]["mean"] < last_frame["one_step"]["mse"]["mean"]
     page = Path("runs/digits/report/index.html").read_text(encoding="utf-8")
-    assert "copy of the last frame" not in warnings + page
-    assert scores["protocol"]["balls"] is None
-    with Image.open("future.gif") as future:
-        assert (future.size, future.n_frames) == ((48, 48), 50)
+    assert "copy of the last frame" not in warnings + page and "ConvLSTM (published)" in page
+    with Image.open("next.gif") as future:
+        assert future.n_frames == 10
 
 
 def test_from_radar_files_to_a_netcdf_forecast(cli):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bbjax.files import read_json
-from benchmarks import speed
+from benchmarks import speed, thunks
 from tools import claims, results_page, suite_table, tables
 
 
@@ -49,3 +49,42 @@ def test_each_claim_compares_its_own_pair_of_arms():
     found = claims.verdicts(dict(run for arm in arms for run in runs(*arm)))
     marks = {claims.HELD: "+", claims.FAILED: "-", claims.UNSETTLED: "?"}
     assert "".join(marks[verdict.verdict] for verdict in found) == "++--++?-+?"
+
+
+THUNKS = """
+001: kWhile [source]
+condition:
+    002: kCustomKernel compare
+  body:
+    000: kCommandBuffer
+        003: kCustomKernel add
+        004: kDynamicSliceFusion
+            005: kCopy
+    006: kConvolution
+007: kConditional
+  false_branch:
+    008: kCustomKernel a
+    009: kCustomKernel b
+  true_branch:
+    010: kCopy
+011: kWhile
+condition:
+    012: kCustomKernel compare
+  body:
+    013: kConvolution
+"""
+PROGRAM = """
+%part (p: f32[]) -> f32[] {
+  ROOT %p = f32[] parameter(0)
+}
+ENTRY %main (x: f32[]) -> f32[] {
+  %a = f32[] while(%x), condition=%part, body=%part, backend_config={"known_trip_count":{"n":"4"}}
+  %b = f32[] conditional(%x, %a, %a), branch_computations={%part, %part}
+  ROOT %c = f32[] while(%b), condition=%part, body=%part
+}
+"""
+
+
+def test_launches_count_a_graph_once_a_loop_by_its_turns_and_each_question_as_a_wait():
+    found = thunks.counts(THUNKS, PROGRAM)
+    assert found == {"launches": 4 * 2 + 3, "kernels": 4 * 3 + 3, "convolutions": 4 + 1, "waits": 2}

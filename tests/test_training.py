@@ -1,3 +1,4 @@
+import itertools
 from unittest import mock
 
 import jax
@@ -10,9 +11,10 @@ from bbjax.config.keys import TrainSettings
 from bbjax.config.reading import load_settings
 from bbjax.data.batches import Batches
 from bbjax.data.videos import Videos, videos_in
-from bbjax.training import progress, stepper
+from bbjax.training import budget, progress, stepper
+from bbjax.training.optimizers import make_optimizer, make_schedule
 from bbjax.training.regimes import lesson_for
-from tests.helpers import CONFIGS, TINY, flags, in_new_process, results
+from tests.helpers import CONFIGS, TINY, TINY_KEYS, flags, in_new_process, results
 
 SMALL = {"data.size": 12, "data.source": "simulate", "eval.context": 4, "eval.horizon": 4}
 SMALL |= {"eval.window_stride": 40, "eval.long_videos": 4, "eval.long_steps": 4}
@@ -32,6 +34,8 @@ def masks(step, seed=0, **options):
         ("curriculum", 9, "000000", "111111"),
         ("curriculum", 10, "000001", "111111"),
         ("curriculum", 99, "000111", "111111"),
+        ("sampled", 0, "000000", "111111"),
+        ("sampled", 10, "000111", "111111"),
         ("growing", 9, "000111", "111000"),
         ("growing", 10, "000111", "111100"),
     ],
@@ -43,6 +47,44 @@ def test_regimes(regime, step, own_input, counted):
 def test_a_random_curriculum_places_one_run_anywhere_after_the_context():
     seen = {masks(20, seed, regime="curriculum", placement="random")[0] for seed in range(20)}
     assert seen == {"000110", "000011"}
+
+
+def test_scheduled_sampling_gives_true_inputs_ever_more_rarely():
+    train = TrainSettings(context=3, horizon=4001, level_steps=10, regime="sampled")
+    own = lesson_for(train, jnp.int32(3), jax.random.key(0)).own_input
+    assert not own[:3].any() and own[3:].mean() == pytest.approx(0.3, abs=0.03)
+
+
+def test_one_cycle_has_pytorchs_rates_and_momenta():
+    train = TrainSettings(steps=10, schedule="one_cycle", learning_rate=0.1)
+    optimizer, rates, momenta = make_optimizer(train), [], []
+    state, update = optimizer.init(jnp.ones(1)), jax.jit(optimizer.update)
+    for _ in range(10):
+        change, state = update(jnp.ones(1), state, jnp.ones(1))
+        rates.append(make_schedule(train)(len(rates)))
+        momenta.append(state[1].hyperparams["b1"])
+        assert -2 * rates[-1] < change[0] < 0
+    # From OneCycleLR(max_lr=0.1, total_steps=10).
+    np.testing.assert_allclose(
+        rates,
+        [0.004, 0.052, 0.1, 0.095048, 0.081175, 0.061126, 0.038874, 0.018826, 0.0049519, 4e-07],
+        rtol=1e-4,
+    )
+    np.testing.assert_allclose(
+        momenta,
+        [0.95, 0.9, 0.85, 0.85495, 0.86883, 0.88887, 0.91113, 0.93117, 0.94505, 0.95],
+        rtol=1e-4,
+    )
+
+
+def test_minutes_become_steps_once(tmp_path, monkeypatch):
+    clock = itertools.count(step=2.0)  # Each look at it takes two seconds.
+    monkeypatch.setattr(budget, "time", mock.Mock(monotonic=lambda: next(clock)))
+    keys = TINY_KEYS | {"train.minutes": 0.8}
+    run = bbjax.train("convlstm:smoke", tmp_path, overrides=keys, report=False)
+    assert [row["step"] for row in run.log if "rollout_mse" in row] == [12, 24]
+    clock = itertools.count(step=1.0)
+    assert bbjax.train("convlstm:smoke", tmp_path, overrides=keys, report=False).log == run.log
 
 
 def test_one_compiled_step_learns_through_every_level(tmp_path, monkeypatch):
