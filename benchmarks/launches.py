@@ -85,8 +85,8 @@ def measure(case: str, mesh: Mesh) -> dict[str, Any]:
         # Neither cuBLAS nor Triton can be timed here, and untimed, Triton may find no tiling.
         options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
         lowered = step.make_steps(model, settings, mesh, feed.cut).lower(*given, _STEPS)
-        program = lowered.compile(options | {"xla_dump_to": os.environ.get("DUMP", folder)})
-        thunks = max(Path(os.environ.get("DUMP", folder)).glob("*thunk_sequence*.txt")).read_text()
+        program = lowered.compile(options | {"xla_dump_to": folder})
+        thunks = max(Path(folder).glob("*thunk_sequence*.txt")).read_text()
     sizes = program.memory_analysis()
     found = {name: round(n / _STEPS) for name, n in counts(thunks, program.as_text()).items()}
     return found | {"gigabytes": (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes) / 1e9}
