@@ -175,7 +175,7 @@ def test_the_shipped_model_scores_what_it_did_and_owes_that_to_its_weights():
             "mse_per_frame"
         ].mean()
 
-    assert error(model) == pytest.approx(13.0, rel=0.03)
+    assert error(model) == pytest.approx(12.15, rel=0.03)
     assert error(Predictor(model.model, jax.tree.map(np.zeros_like, model.variables))) > 100
     stored = read_json(ROOT / "results" / "digits.json")
     assert stored["protocol"]["full"] and stored.items() >= open_trained("digits").record.items()

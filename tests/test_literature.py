@@ -106,8 +106,9 @@ def test_simvps_stages_follow_theirs(stride, growth):
 
 @pytest.mark.parametrize("name", ["simvp", "predrnn", "digits"])
 def test_any_frames_roll_out_past_the_window_in_any_chunks(name, monkeypatch):
-    small = {"simvp": {"model.blocks": 1}, "predrnn": {}, "digits": {"model.window": 4}}[name]
-    settings = load_settings(f"{name}:smoke", small)
+    small = {"simvp": {"model.blocks": 1}, "predrnn": {}, "digits": {"model.window": 4}}
+    small["digits"]["model.reach"] = 1  # Or random weights would send every layer out of the frame.
+    settings = load_settings(f"{name}:smoke", small[name])
     model = build_model(settings.model, (13, 17, 3))
     shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
     variables = shaken(jax.tree.map(lambda a: np.zeros(a.shape), shapes), 0.2)

@@ -32,7 +32,8 @@ def in_an_empty_folder(tmp_path, monkeypatch, caplog):
 
 
 def animation(name, pictures=PICTURES, **options):
-    pictures[0].save(name, save_all=True, append_images=pictures[1:], **options)
+    first, *rest = (picture.copy() for picture in pictures)  # Saving leaves options on a picture.
+    first.save(name, save_all=True, append_images=rest, **options)
     return name
 
 

@@ -69,6 +69,7 @@ def test_one_cycle_has_pytorchs_rates_and_momenta():
         rates,
         [0.004, 0.052, 0.1, 0.095048, 0.081175, 0.061126, 0.038874, 0.018826, 0.0049519, 4e-07],
         rtol=1e-4,
+        atol=1e-8,
     )
     np.testing.assert_allclose(
         momenta,

@@ -15,6 +15,7 @@ from bbjax.errors import UserError, require
 from bbjax.models.base import Model, Variables
 from bbjax.nn.cpu.compiler import pass_clips
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random, programs
+from bbjax.runs.threads import side_by_side
 from bbjax.runs.tiles import stitched, tiles
 
 _CHUNK_FRAMES = 100
@@ -151,7 +152,8 @@ class Predictor:
         starts = range(0, horizon, min(horizon, _CHUNK_FRAMES, room))
         run = functools.partial(self._run, "read_member" if samples else "read", starts)
         parts = tiles(*frame_shape[:2]) if self.any_size else []
-        for first in range(0, total, batch):
+
+        def pieces_from(first: int) -> Pieces:
             # The last batch and the last chunk run at full size too, so each compiles once.
             videos = context[np.arange(first, first + batch).clip(max=total - 1) % len(context)]
             key = jax.random.key(seed)
@@ -162,6 +164,9 @@ class Predictor:
                 chunks = (stitched(parts, found, frame_shape) for found in zip(*runs, strict=True))
             for frame, frames in zip(starts, chunks, strict=True):
                 yield first, frame, frames[: total - first, : horizon - frame]
+
+        fitting = min(-(-total // batch), _BATCH_PIXELS // (batch * math.prod(frame_shape[:2])))
+        return side_by_side(map(pieces_from, range(0, total, batch)), fitting)
 
     def _run(
         self, method: str, starts: range, videos: np.ndarray, key: jax.Array
