@@ -1,6 +1,7 @@
 """The entry point: a command line in, an exit status out."""
 
 import contextlib
+import gc
 import logging
 import signal
 import sys
@@ -32,6 +33,7 @@ def _stopping_on_sigterm() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # Importing and tracing make many objects, and few of them garbage.
     log, verbosity = logging.getLogger("bbjax"), absl_logging.get_verbosity()
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     try:

@@ -21,6 +21,7 @@ from bbjax.nn.cpu.depthwise import cpu_depthwise, plain_depthwise
 from bbjax.nn.cpu.spectral import Packing
 from bbjax.nn.cpu.winograd import suits_winograd, winograd
 from bbjax.nn.rollout import rollout
+from bbjax.runs import threads
 from bbjax.runs.predictor import Predictor
 from bbjax.training import feeds, memory, progress, stepper
 from bbjax.training.devices import training_mesh
@@ -158,6 +159,16 @@ def test_steady_predicts_a_batch_in_that_form_as_it_does_one_video():
     predict, videos = Predictor(model, variables).predict, drifting(8, 3, 30, 42, 1) / 255
     assert suits_winograd(8, 5, 7) and not suits_winograd(1, 5, 7)
     np.testing.assert_allclose(predict(videos, 2)[3:4], predict(videos[3:4], 2), atol=1e-4)
+
+
+def test_batches_that_are_predicted_side_by_side_come_as_they_do_one_by_one(monkeypatch):
+    model, variables, _ = untrained("steady_ensemble:smoke", (12, 12, 1))
+    videos, found = drifting(37, 3, 12, 12, 1) / 255, []
+    for cores in (1, 3):
+        monkeypatch.setattr(threads, "cores", lambda cores=cores: cores)
+        found.append(list(Predictor(model, variables).stream(videos, 101, seed=1, samples=1)))
+    assert [piece[:2] for piece in found[1]] == [(n, t) for n in (0, 16, 32) for t in (0, 100)]
+    np.testing.assert_equal(*found)
 
 
 def test_the_depthwise_convolution_has_the_plain_ones_values_and_gradients():

@@ -11,7 +11,7 @@ from bbjax.nn.cells import LSTMCell, Stack
 from bbjax.nn.convolution import convolve, plain_convolution
 from bbjax.nn.patches import fold, unfold
 from bbjax.nn.rollout import rollout
-from bbjax.nn.symmetry import colours, features, folded, tied
+from bbjax.nn.symmetry import colours, features, folded, tied, tied_bias
 
 KEY = jax.random.key(0)
 
@@ -98,3 +98,5 @@ def test_tying_is_a_projection_with_the_right_gradient():
     assert len(np.unique(np.round(once, 5))) == 18 * 16 // 8
     slope = np.vdot(gradient_of(matrix)[0], direction)
     assert slope == pytest.approx(np.vdot(matrix, tie(direction)), rel=1e-4)
+    by_feature = matrix[:1].reshape(2, 8).mean(1).repeat(8)
+    np.testing.assert_allclose(tied_bias(matrix[:1], features(16))[0], by_feature, atol=1e-6)

@@ -31,9 +31,10 @@ def videos():
 
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(BUNDLED_DIR.glob("*.npz"))])
-def test_it_is_small_and_its_config_is_in_the_repository(name):
+def test_it_is_small_and_its_config_is_in_the_repository(name, tmp_path):
     assert (BUNDLED_DIR / f"{name}.npz").stat().st_size < 5e6
-    stored = open_trained(name).recipe.settings
+    # Only a file from elsewhere has its weights checked against its config.
+    stored = open_trained(shutil.copy(BUNDLED_DIR / f"{name}.npz", tmp_path)).recipe.settings
     bundled = load_settings(
         ({n: f"{n}:cpu" for n in MEASURED} | {"steady": "steady_unrolled"}).get(name, name)
     )

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import bbjax
+from bbjax.config.reading import load_settings
 from bbjax.data import tfds_builder
 from bbjax.errors import UserError
+from bbjax.worlds import open_source
 from bbjax.worlds.balls.dynamics import pair_distances, trajectory
 from bbjax.worlds.balls.rendering import render
 from bbjax.worlds.balls.simulation import Balls
@@ -64,6 +66,16 @@ def test_tfds_gives_the_simulated_videos_in_disjoint_splits(small, tmp_path):
         starts.append(stored["positions"][:, 0])
     assert len(np.unique(np.concatenate(starts), axis=0)) == 165
     assert list(tmp_path.glob("bouncing_balls/*/*/*array_record*"))
+
+
+def test_training_reads_a_stored_video_only_when_it_is_asked_for(tmp_path):
+    data = {"source": "tfds", "cache_dir": tmp_path, "size": 8, "train_videos": 7}
+    source = open_source(load_settings("seq2seq:smoke", {f"data.{k}": v for k, v in data.items()}))
+    lazy, whole = source.training(), source.split("train")
+    np.testing.assert_array_equal(lazy.items[5].span(3, 2).raw(), whole.raw()[5, 3:5])
+    assert lazy.items[0].array._video.cache_info().currsize == 2
+    np.testing.assert_array_equal(lazy.read(), whole.read())
+    assert len(source.training(3)) == 3
 
 
 def test_without_array_record_the_default_source_simulates(small, tmp_path, monkeypatch):

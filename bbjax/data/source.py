@@ -72,6 +72,10 @@ class Source(abc.ABC):
         """Yardsticks that know more than a model may, for a context of so many frames."""
         return {}
 
+    def training(self, limit: int = 0) -> Videos:
+        """The training split's frames, which need not be read until a batch takes them."""
+        return self.split("train", limit)
+
     def endless(self) -> Endless | None:
         """If there is one, training takes it in place of the training split."""
         return None

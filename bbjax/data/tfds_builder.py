@@ -1,6 +1,7 @@
 """Keeps simulated videos as a TFDS dataset, with no need of TensorFlow."""
 
 import contextlib
+import functools
 import io
 import logging
 from collections.abc import Callable, Iterator
@@ -57,6 +58,18 @@ def read_split(dataset: Dataset, split: str, count: int) -> Iterator[Example]:
     """Yields what `dataset.examples` does."""
     source = prepared_builder(dataset).as_data_source(split=split)
     return (source[index] for index in range(count))
+
+
+class Frames:
+    """A split as `[N, T, H, W, C]`. Each video is read when it is first sliced, and then kept."""
+
+    def __init__(self, dataset: Dataset, split: str) -> None:
+        source = prepared_builder(dataset).as_data_source(split=split)
+        self._video = functools.cache(lambda index: source[index]["frames"])
+        self.shape, self.dtype = (len(source), *self._video(0).shape), self._video(0).dtype
+
+    def __getitem__(self, where: tuple[Any, ...]) -> Any:
+        return self._video(where[0])[where[1:]]
 
 
 def _builder(dataset: Dataset) -> Any:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax.scipy.special import entr
 
 from bbjax.errors import require
@@ -161,7 +160,8 @@ class Steady(Model):
         """Each frame's loss, `[N, T]`."""
         truth, missing = self._folded(videos).clip(0, 1), fold(jnp.isnan(videos), self.patch)
         # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.
-        excess = optax.sigmoid_binary_cross_entropy(logits, truth) - entr(truth) - entr(1 - truth)
+        crossed = -truth * nn.log_sigmoid(logits) - (1 - truth) * nn.log_sigmoid(-logits)
+        excess = crossed - entr(truth) - entr(1 - truth)
         return (
             900 * (nn.relu(jnp.where(missing, 0, excess).mean(_FRAME)) + _LOSS_FLOOR)
         ) ** self.loss_power

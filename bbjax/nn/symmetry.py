@@ -5,7 +5,7 @@ the diagonal. A `Layout` is `[3, channels]`: the channel that each one moves to 
 This is a group convolution (Cohen and Welling, 2016) at the cost of a plain one.
 """
 
-import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -37,14 +37,35 @@ def features(count: int) -> Layout:
     return joined(*[folded(halves, 2)] * (count // 8))
 
 
+@jax.custom_vjp
 def tied(matrix: jax.Array, rows: Layout, columns: Layout) -> jax.Array:
     """The mean of a matrix over the eight symmetries."""
+    return _mean(matrix, rows, columns)  # type: ignore[no-any-return]
 
-    def mean(matrix: jax.Array) -> jax.Array:
-        reflections = zip(rows, columns, strict=True)
-        found = functools.reduce(lambda m, to: (m + m[to[0]][:, to[1]]) / 2, reflections, matrix)
-        # Fused with a reshape, the gathers would take a CPU four times as long.
-        return jax.lax.optimization_barrier(found)  # type: ignore[no-any-return]
 
-    # The mean is its own transpose. Autodiff would use scatters, which are slow.
-    return jax.custom_gradient(lambda matrix: (mean(matrix), mean))(matrix)  # type: ignore[no-any-return]
+@jax.jit  # Layers of one shape then share a trace.
+def _mean(matrix: jax.Array, rows: Layout, columns: Layout) -> Any:
+    def moved(matrix: jax.Array, to: jax.Array, axis: int) -> jax.Array:
+        numbers = jax.lax.GatherDimensionNumbers((1 - axis,), (axis,), (axis,))
+        sizes = (1, matrix.shape[1]) if axis == 0 else (len(matrix), 1)
+        return jax.lax.gather(matrix, to[:, None], numbers, sizes, mode="promise_in_bounds")
+
+    for down, across in zip(rows, columns, strict=True):
+        matrix = (matrix + moved(moved(matrix, down, 0), across, 1)) / 2
+    # Fused with a reshape, the gathers would take a CPU four times as long.
+    return jax.lax.optimization_barrier(matrix)
+
+
+# The mean is its own transpose. Autodiff would use scatters, which are slow.
+tied.defvjp(
+    lambda matrix, *layouts: (_mean(matrix, *layouts), layouts),
+    lambda layouts, slope: (_mean(slope, *layouts), None, None),
+)
+
+
+def tied_bias(bias: jax.Array, layout: Layout) -> jax.Array:
+    """The same for one row, as a product, which leaves nothing to compile."""
+    mean = np.eye(layout.shape[1], dtype=np.float32)
+    for to in layout:
+        mean = (mean + mean[:, to]) / 2
+    return jax.numpy.matmul(bias, mean, precision="highest")

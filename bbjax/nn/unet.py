@@ -1,5 +1,6 @@
 """The network inside `steady`: a two-level U-Net on patches."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from bbjax.nn.convolution import convolve
 from bbjax.nn.cpu.winograd import suits_winograd, winograd
 from bbjax.nn.patches import fold, unfold
-from bbjax.nn.symmetry import Layout, features, folded, joined, tied
+from bbjax.nn.symmetry import Layout, features, folded, joined, tied, tied_bias
 
 Layer = Callable[[jax.Array], jax.Array]
 Grid = tuple[int, ...]
@@ -34,6 +35,14 @@ def _unpacked(x: jax.Array) -> jax.Array:
     return jnp.moveaxis(x, 2, 0)
 
 
+@functools.partial(jax.jit, static_argnums=(3, 4))  # Flax traces this at every use of a layer.
+def _drawn(key: jax.Array, rows: Layout, columns: Layout, variance: float, tie: bool) -> jax.Array:
+    """Tied from the start, so the stored weights serve a model that is not symmetric too."""
+    matrix = jax.random.normal(key, (rows.shape[1], columns.shape[1]))
+    matrix = tied(matrix, rows, columns) if tie else matrix
+    return matrix * jnp.sqrt(variance / len(matrix)) / matrix.std()
+
+
 class Weights(nn.Module):
     """Holds a convolution's weights, and returns it; given a grid, for `[H, W, N, C]`."""
 
@@ -45,16 +54,14 @@ class Weights(nn.Module):
     ) -> Layer:
         rows, width = folded(inputs, size), outputs.shape[1]
 
-        def tie(matrix: jax.Array, rows: Layout) -> jax.Array:
-            return tied(matrix, rows, outputs) if self.symmetric else matrix
+        def init(key: jax.Array) -> Any:
+            return _drawn(key, rows, outputs, variance, self.symmetric)
 
-        def init(key: jax.Array) -> jax.Array:
-            # Tied from the start, so the stored weights serve a model that is not symmetric too.
-            matrix = tie(jax.random.normal(key, (rows.shape[1], width)), rows)
-            return matrix * jnp.sqrt(variance / len(matrix)) / matrix.std()
-
-        kernel = tie(self.param("kernel", init), rows).reshape(size, size, -1, width)
-        bias = tie(self.param("bias", nn.initializers.zeros, (1, width)), 0 * rows[:, :1])
+        kernel = self.param("kernel", init)
+        bias = self.param("bias", nn.initializers.zeros, (1, width))
+        if self.symmetric:
+            kernel, bias = tied(kernel, rows, outputs), tied_bias(bias, outputs)
+        kernel = kernel.reshape(size, size, -1, width)
         linear = winograd(kernel, *grid) if grid else lambda x: convolve(x, kernel)
         return lambda x: linear(x) + bias[None, None]
 

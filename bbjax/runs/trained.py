@@ -118,7 +118,8 @@ def _from_file(path: Path, builtin_only: bool) -> Trained:
     recipe, variables = Recipe.from_dict(config, path), traverse_util.unflatten_dict(arrays, "/")
     if builtin_only:
         recipe.require_built_in()
-    require(_fits(variables, recipe), f"the weights in {path} do not fit its config")
+    fits = path.parent == BUNDLED_DIR or _fits(variables, recipe)  # It takes a trace of the loss.
+    require(fits, f"the weights in {path} do not fit its config")
     return Trained(recipe, variables, record)
 
 

@@ -53,7 +53,7 @@ def steps_in_a_dispatch() -> int:
 
 def feed_of(source: Source, settings: Settings, mesh: Mesh, limit: int = 0) -> Feed:
     endless = source.endless()
-    return make_feed(source.split("train", 1 if endless else limit), settings, mesh, endless)
+    return make_feed(source.training(1 if endless else limit), settings, mesh, endless)
 
 
 def make_feed(

@@ -39,11 +39,15 @@ class TrainState:
 
 
 Update = Callable[[TrainState, Any], tuple[TrainState, Figures]]
+# One trace then serves every look at the shapes, and the drawing of the weights too.
+_initialised = jax.jit(init_variables, static_argnums=(0, 2, 3), inline=True)
 
 
 def fresh_variables(model: Model, settings: Settings) -> Variables:
     train = settings.train
-    variables = init_variables(model, jax.random.key(settings.seed), train.context, train.horizon)
+    variables: Variables = _initialised(
+        model, jax.random.key(settings.seed), train.context, train.horizon
+    )
     if train.symmetric:
         params = variables["params"]
         variables["params"] = jax.tree.map(_as_large_as, _tie_of(model, train)(params), params)

@@ -48,6 +48,14 @@ class Simulated(Source):
 
         return self._gathered(read_split(self.dataset(), name, count), name, count)
 
+    def training(self, limit: int = 0) -> Videos:
+        if not self.is_stored:
+            return self.split("train", limit)
+        from bbjax.data.tfds_builder import Frames
+
+        videos = videos_in(Frames(self.dataset(), "train"), "NTHWC")[: limit or None]
+        return Videos(videos, self.frame_shape, scale=self.scale)
+
     def count(self, split: str) -> int:
         return len(self._given[split]) if split in self._given else self._data.videos_in(split)
 
