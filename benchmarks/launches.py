@@ -84,7 +84,7 @@ def measure(case: str, mesh: Mesh) -> dict[str, Any]:
         given = shapes(state, devices.replicated(mesh)), feed.stored, feed.requests(range(_STEPS))
         # Neither cuBLAS nor Triton can be timed here, and untimed, Triton may find no tiling.
         options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-        lowered = step.make_steps(model, settings, mesh, feed.cut).lower(*given, _STEPS)
+        lowered = step.make_steps(model, settings, mesh, feed.cut).lower(*given, _STEPS, False)
         program = lowered.compile(options | {"xla_dump_to": folder})
         thunks = max(Path(folder).glob("*thunk_sequence*.txt")).read_text()
     sizes = program.memory_analysis()

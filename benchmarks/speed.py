@@ -45,10 +45,12 @@ def table(results: dict[str, Any]) -> Table:
 
 
 def _flags(precisions: list[str]) -> argparse.Namespace:
+    # A CPU with no bfloat16 instructions takes hours over PyTorch's rows in that precision.
+    usual = precisions if "tf32" in precisions else ["float32"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="*", default=MODELS, help="configs")
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
-    parser.add_argument("--precisions", nargs="+", default=precisions, choices=precisions)
+    parser.add_argument("--precisions", nargs="+", default=usual, choices=precisions)
     parser.add_argument("--rounds", type=int, default=5)
     for part in ("twins", "compile", "peak"):
         parser.add_argument(f"--{part}", action=argparse.BooleanOptionalAction, default=True)

@@ -14,6 +14,7 @@ from bbjax.config.reading import load_settings
 from bbjax.data.batches import Batches
 from bbjax.data.scaling import Channel, Scale
 from bbjax.data.videos import Video, Videos, videos_in
+from bbjax.models import build_model
 from bbjax.nn import gpu
 from bbjax.nn.cells import Stack
 from bbjax.nn.convolution import plain_convolution
@@ -29,6 +30,8 @@ from bbjax.training.feeds import make_feed
 from bbjax.training.gradient import make_gradient
 from bbjax.training.muon import muon
 from bbjax.training.regimes import lesson_for
+from bbjax.training.step import fresh_state
+from bbjax.worlds import open_source
 from tests.helpers import TINY, assert_close, drifting, flags, rows, untrained
 from tests.test_layers import KEY, normal
 
@@ -228,6 +231,24 @@ def test_neither_the_feed_nor_the_steps_in_a_dispatch_change_a_run(
     means = np.reshape([row["loss"] for row in rows(tiny_run)], (2, 3)).mean(1)
     assert [row["loss"] for row in rows(tmp_path / "a")] == pytest.approx(means, rel=1e-5)
     assert_close(bbjax.load("a").variables, bbjax.load(tiny_run).variables, 1e-4)
+
+
+def test_soap_refreshes_at_the_same_steps_when_the_host_picks_them(monkeypatch):
+    keys = {"train.optimizer": "soap", "train.steps": 42, "data.size": 8}
+    settings = load_settings("convlstm:smoke", keys | {"train.context": 1, "train.horizon": 1})
+    source, mesh = open_source(settings), training_mesh(settings.train)
+    model, found = build_model(settings.model, source.frame_shape), []
+    monkeypatch.setattr(stepper, "_FEWEST_SAVED", 1)
+    for most in (1, 256):
+        monkeypatch.setattr(feeds, "steps_in_a_dispatch", lambda most=most: most)
+        state, ticks = fresh_state(model, settings), []
+        steps = stepper.Stepper(model, settings, mesh, feeds.feed_of(source, settings, mesh), state)
+        steps.start_from(state)
+        steps.set_pace(1e-6)
+        steps.run_to(42, ticks.append, lambda: False)
+        found.append(steps.state.variables)
+    assert ticks == [1] * 21 + [19, 1, 1]
+    assert_close(*found, 1e-4)
 
 
 def test_a_step_too_large_for_the_machine_names_the_settings(refusal, monkeypatch):

@@ -4,6 +4,7 @@ docs/digits.md says what the fixed rule does, and what the network.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -69,7 +70,7 @@ class Layered(Model):
         layers = self._separated(clips[:, : lesson.context])
         future = clips[:, lesson.context :][:, : self.window]
         follow = jax.vmap(functools.partial(followed, reach=self.reach), (0, None))
-        shifts = jax.lax.map(lambda pair: follow(*pair), (layers.pictures, future))
+        shifts = _for_each_video(follow, layers.pictures, future)
         hit = nn.one_hot(shifts + self._farthest, 2 * self._farthest + 1)
         chance = (hit * self.chances(layers)[:, :, : future.shape[1]]).sum(-1)
         return -jnp.log(chance + _LEAST_CHANCE).mean()
@@ -113,9 +114,7 @@ class Layered(Model):
 
     def _separated(self, context: jax.Array) -> Layers:
         split = functools.partial(separate, count=self.layers, reach=self.reach)
-        if jax.default_backend() == "cpu":  # One video at a time stays in the cache.
-            return jax.lax.map(split, context[:, -self.window :])  # type: ignore[no-any-return]
-        return jax.vmap(split)(context[:, -self.window :])
+        return _for_each_video(split, context[:, -self.window :])  # type: ignore[no-any-return]
 
     def _leap(self, layers: Layers) -> tuple[Layers, jax.Array]:
         """The next leap starts from the likeliest shifts, so that the blur does not build up."""
@@ -125,6 +124,12 @@ class Layered(Model):
         last = nn.one_hot(likeliest[:, :, -1:], chances.shape[-1])
         moved = Layers(_shifted(layers.pictures, last)[:, :, 0], likeliest - likeliest[:, :, -1:])
         return moved, 1 - functools.reduce(jnp.multiply, jnp.unstack(unlit, axis=1))
+
+
+def _for_each_video(function: Callable[..., Any], *arrays: jax.Array) -> Any:
+    if jax.default_backend() == "cpu":  # One video at a time stays in the cache.
+        return jax.lax.map(lambda rows: function(*rows), arrays)
+    return jax.vmap(function)(*arrays)
 
 
 def _spread(pictures: jax.Array) -> jax.Array:

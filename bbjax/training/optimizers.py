@@ -36,14 +36,16 @@ def _cycle(steps: int, first: float, turn: float, last: float) -> optax.Schedule
     return schedule
 
 
-def make_optimizer(train: TrainSettings) -> optax.GradientTransformation:
+def make_optimizer(
+    train: TrainSettings, refresh: bool | None = None
+) -> optax.GradientTransformation:
     rate = make_schedule(train)
     optimizer: optax.GradientTransformation
     if train.optimizer == "muon":
         optimizer = muon(rate, train.weight_decay)
     elif train.optimizer == "soap":
         decay = optax.add_decayed_weights(train.weight_decay)
-        optimizer = optax.chain(scale_by_soap(), decay, optax.scale_by_learning_rate(rate))
+        optimizer = optax.chain(scale_by_soap(refresh), decay, optax.scale_by_learning_rate(rate))
     elif train.schedule == "one_cycle":  # Its momentum cycles too, the other way.
         cycled = optax.inject_hyperparams(optax.adamw, static_args=("weight_decay",))
         momentum = _cycle(train.steps, 0.95, 0.85, 0.95)

@@ -8,7 +8,7 @@ import optax
 from flax import traverse_util
 
 _MOMENTUM, _MEMORY = 0.95, 0.98
-_REFRESH_STEPS = 20
+REFRESH_STEPS = 20
 _FIRST_STEPS = 5  # The Gram matrices change most at the start, so these all refresh.
 _LONGEST_SIDE = 1024  # A longer side keeps its own axes: its eigenvectors would cost too much.
 
@@ -30,8 +30,16 @@ class SoapState(NamedTuple):
     layers: dict[str, Layer]
 
 
-def scale_by_soap() -> optax.GradientTransformation:
-    """Turns gradients into directions, as `optax.scale_by_adam` does."""
+def refreshes_at(step: Any) -> Any:
+    """Whether the update from this step finds new bases."""
+    return (step % REFRESH_STEPS == 0) | (step < _FIRST_STEPS)
+
+
+def scale_by_soap(refresh: bool | None = None) -> optax.GradientTransformation:
+    """Turns gradients into directions, as `optax.scale_by_adam` does.
+
+    A caller that knows `refreshes_at` may give it, and so spare a GPU asking the host about it.
+    """
 
     def init(params: Any) -> SoapState:
         layers = {name: _fresh(matrix) for name, matrix in _matrices(params).items()}
@@ -39,15 +47,16 @@ def scale_by_soap() -> optax.GradientTransformation:
 
     def update(gradient: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
         directions, matrices = {}, _matrices(gradient)
-        due = (state.step % _REFRESH_STEPS == 0) | (state.step < _FIRST_STEPS)
         with jax.default_matmul_precision("highest"):
             layers = {name: _averaged(m, state.layers[name]) for name, m in matrices.items()}
-            # One branch for all layers, since a GPU has to ask the host which way to go.
-            turned = jax.lax.cond(
-                due,
+            ways = (
                 lambda: {name: _refreshed(layer) for name, layer in layers.items()},
                 lambda: {name: (layer.bases, layer.variance) for name, layer in layers.items()},
             )
+            if refresh is None:
+                turned = jax.lax.cond(refreshes_at(state.step), *ways)
+            else:
+                turned = ways[not refresh]()
             for name, (bases, variance) in turned.items():
                 layer = layers[name]._replace(bases=bases, variance=variance)
                 directions[name], layers[name] = _direction(matrices[name], layer, state.step)

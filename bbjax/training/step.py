@@ -86,16 +86,20 @@ def fresh_state(model: Model, settings: Settings) -> TrainState:
 def make_steps(
     model: Model, settings: Settings, mesh: Mesh, cut: Callable[[Any, Any], jax.Array]
 ) -> jax.stages.Wrapped:
-    """Returns `(state, stored, requests, count) -> (state, figures)`: one dispatch's updates.
+    """Returns `(state, stored, requests, count, refresh) -> (state, figures)`: one dispatch.
 
     Update `i` learns from `cut(stored, entry i of requests)`, and fills entry `i` of each figure.
     Each count is a program of its own: were it traced, a GPU would ask the host at every step
-    whether to go on. The state that goes in is used up.
+    whether to go on. So is each `refresh`, which is SOAP's. The state that goes in is used up.
     """
-    update, train = _update(model, settings, mesh), settings.train
+    train = settings.train
     forms = gpu.Forms(*(getattr(train, name) for name in gpu.Forms._fields))
 
-    def run(state: TrainState, stored: Any, requests: Any, count: int) -> Any:
+    def run(
+        state: TrainState, stored: Any, requests: Any, count: int, refresh: bool | None = None
+    ) -> Any:
+        update = _update(model, settings, mesh, refresh)
+
         def one(state: TrainState, request: Any) -> Any:
             with gpu.using(forms):
                 return update(state, cut(stored, request))
@@ -107,13 +111,13 @@ def make_steps(
 
     in_graphs = train.graphs and jax.default_backend() == "gpu"
     options = {"xla_gpu_enable_command_buffer": gpu.IN_GRAPHS} if in_graphs else {}
-    options |= brisk()
-    placing = {"static_argnums": 3, "donate_argnums": 0, "out_shardings": replicated(mesh)}
+    options |= brisk(model)
+    placing = {"static_argnums": (3, 4), "donate_argnums": 0, "out_shardings": replicated(mesh)}
     return jit_for(model, run, compiler_options=options, **placing)
 
 
-def _update(model: Model, settings: Settings, mesh: Mesh) -> Update:
-    train, optimizer = settings.train, make_optimizer(settings.train)
+def _update(model: Model, settings: Settings, mesh: Mesh, refresh: bool | None) -> Update:
+    train, optimizer = settings.train, make_optimizer(settings.train, refresh)
     gradient_of, tie = make_gradient(model, train, mesh), _tie_of(model, train)
 
     def update(state: TrainState, clips: jax.Array) -> tuple[TrainState, Figures]:

@@ -10,8 +10,8 @@ from jax.sharding import Mesh
 
 from bbjax.config.keys import Settings
 from bbjax.models.base import Model
+from bbjax.training import feeds, soap
 from bbjax.training.devices import replicated, spread
-from bbjax.training.feeds import Feed
 from bbjax.training.memory import require_room
 from bbjax.training.step import TrainState, make_steps
 
@@ -28,7 +28,7 @@ class Stepper:
     """
 
     def __init__(
-        self, model: Model, settings: Settings, mesh: Mesh, feed: Feed, state: TrainState
+        self, model: Model, settings: Settings, mesh: Mesh, feed: feeds.Feed, state: TrainState
     ) -> None:
         self._feed, self._train, self._mesh, self._burst = feed, settings.train, mesh, 1
         self._figures: list[dict[str, Any]] = []
@@ -37,8 +37,11 @@ class Stepper:
             state,
         )
         self._steps = make_steps(model, settings, mesh, feed.cut)
-        self._programs = {1: self._compiled(1)}
-        require_room(self._programs[1], len(mesh.local_devices))
+        # On a GPU the host picks the steps at which SOAP refreshes. A CPU would only compile twice.
+        self._picks = settings.train.optimizer == "soap" and feeds.steps_in_a_dispatch() > 1
+        self._programs: dict[tuple[int, bool | None], jax.stages.Compiled] = {}
+        for refresh in (True, False) if self._picks else (None,):
+            require_room(self._compile(1, refresh), len(mesh.local_devices))
 
     def start_from(self, state: TrainState) -> None:
         self.step, self.state = int(state.step), spread(state, replicated(self._mesh))
@@ -48,15 +51,18 @@ class Stepper:
         most = min(self._feed.capacity, int(_DISPATCH_SECONDS / max(seconds_per_step, 1e-9)))
         between = math.gcd(self._train.log_every, self._train.checkpoint_every)
         burst = max((n for n in range(2, most + 1) if between % n == 0), default=1)
+        burst = min(most, soap.REFRESH_STEPS - 1) if self._picks else burst
         if burst > 1 and (self._train.steps - self.step) * (1 - 1 / burst) >= _FEWEST_SAVED:
-            self._burst, self._programs[burst] = burst, self._compiled(burst)
+            self._burst = burst
+            self._compile(burst, False if self._picks else None)
 
     def run_to(self, goal: int, tick: Callable[[int], None], halt: Callable[[], bool]) -> None:
         """Takes steps until `goal`, or until `halt()` after a dispatch, and waits for them."""
         while self.step < goal:
-            count = self._burst if goal - self.step >= self._burst else 1
+            count, refresh = self._next_dispatch(goal)
+            program = self._programs[count, refresh]
             requests = self._feed.requests(range(self.step, self.step + count))
-            self.state, figures = self._programs[count](self.state, self._feed.stored, requests)
+            self.state, figures = program(self.state, self._feed.stored, requests)
             jax.block_until_ready(self._figures[-1:])
             self._figures.append(figures)
             self.step += count
@@ -71,6 +77,14 @@ class Stepper:
         taken, self._figures = jax.device_get(self._figures), []
         return {name: float(np.concatenate([f[name] for f in taken]).mean()) for name in taken[0]}
 
-    def _compiled(self, count: int) -> jax.stages.Compiled:
-        requests = self._feed.requests(range(count))
-        return self._steps.lower(self._shapes, self._feed.stored, requests, count).compile()
+    def _next_dispatch(self, goal: int) -> tuple[int, bool | None]:
+        count = self._burst if goal - self.step >= self._burst else 1
+        if not self._picks:
+            return count, None
+        due = [soap.refreshes_at(self.step + ahead) for ahead in range(count)]
+        return 1 if any(due) else count, due[0]
+
+    def _compile(self, count: int, refresh: bool | None) -> jax.stages.Compiled:
+        given = self._shapes, self._feed.stored, self._feed.requests(range(count))
+        self._programs[count, refresh] = self._steps.lower(*given, count, refresh).compile()
+        return self._programs[count, refresh]

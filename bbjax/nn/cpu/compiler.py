@@ -23,10 +23,12 @@ def jit_for(model: Any, function: Callable[..., Any], **arguments: Any) -> jax.s
     return jax.jit(function, compiler_options=options, **arguments)
 
 
-def brisk() -> dict[str, Any]:
+def brisk(model: Any) -> dict[str, Any]:
     """Options for a training step. It compiles in two thirds of the time, and runs as fast."""
     given = "xla_backend_optimization_level" in os.environ.get("XLA_FLAGS", "")
-    return {} if given or jax.default_backend() != "cpu" else {"xla_backend_optimization_level": 1}
+    if given or jax.default_backend() != "cpu":
+        return {}
+    return (quick_to_compile() if pass_clips(model) else {}) | {"xla_backend_optimization_level": 1}
 
 
 def quick_to_compile() -> dict[str, Any]:
