@@ -14,9 +14,9 @@ from typing import Any
 from bbjax.files import read_json, to_json, write_text
 from bbjax.tables import Table, as_text
 
-# At their published sizes, the last two would take a CPU hours.
-MODELS = ("convlstm", "seq2seq", "multi_decoder", "lstm", "steady", "flow")
-MODELS += ("simvp:quick", "predrnn:quick")
+# At their published sizes, SimVP and PredRNN would take a CPU hours.
+MODELS = ("steady", "flow", "simvp:quick", "predrnn:quick")
+MODELS += ("convlstm", "seq2seq", "multi_decoder", "lstm")
 TASKS = ("train", "rollout_1", "rollout_64")
 
 

@@ -22,7 +22,6 @@ from bbjax.nn.cpu.depthwise import cpu_depthwise, plain_depthwise
 from bbjax.nn.cpu.spectral import Packing
 from bbjax.nn.cpu.winograd import suits_winograd, winograd
 from bbjax.nn.rollout import rollout
-from bbjax.runs import threads
 from bbjax.runs.predictor import Predictor
 from bbjax.training import feeds, memory, progress, stepper
 from bbjax.training.devices import training_mesh
@@ -168,7 +167,7 @@ def test_batches_that_are_predicted_side_by_side_come_as_they_do_one_by_one(monk
     model, variables, _ = untrained("steady_ensemble:smoke", (12, 12, 1))
     videos, found = drifting(37, 3, 12, 12, 1) / 255, []
     for cores in (1, 3):
-        monkeypatch.setattr(threads, "cores", lambda cores=cores: cores)
+        monkeypatch.setattr("bbjax.runs.predictor.cores", lambda cores=cores: cores)
         found.append(list(Predictor(model, variables).stream(videos, 101, seed=1, samples=1)))
     assert [piece[:2] for piece in found[1]] == [(n, t) for n in (0, 16, 32) for t in (0, 100)]
     np.testing.assert_equal(*found)

@@ -1,11 +1,15 @@
 """The yardsticks are scored once for a dataset, and again whenever their scores could differ."""
 
+import itertools
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import bbjax
 from bbjax.evaluation import protocol
+from bbjax.models.steady import Steady
+from bbjax.runs.predictor import Predictor
 from tests.helpers import TINY_KEYS, drifting
 
 KEYS = {k: v for k, v in TINY_KEYS.items() if k.startswith(("data.", "eval."))}
@@ -58,3 +62,25 @@ def test_a_users_videos_are_known_by_what_they_hold(scored):
     assert scored({"data.range": "0,300"}, keys, data=videos)[1]
     videos[-1, 5, 0, 0] += 1
     assert scored(keys=keys, data=videos)[1]
+
+
+def test_neither_threads_nor_windows_in_one_call_change_a_score(monkeypatch):
+    keys = {"data.source": "simulate", "data.frames": 16, "eval.horizon": 2, "eval.videos": 18}
+    keys |= {"eval.window_stride": 1, "eval.long_videos": 0}
+    monkeypatch.setattr(protocol, "cores", lambda: 3)
+    quick = bbjax.evaluate("steady", overrides=keys)
+    monkeypatch.setattr(protocol, "cores", lambda: 1)
+    monkeypatch.setattr(Predictor, "takes_clips_apart", False)
+    plain = bbjax.evaluate("steady", overrides=keys)
+    for part, metric in itertools.product(("one_step", "rollout"), ("mse", "position_error")):
+        found, expected = (results[part][metric]["by_step"] for results in (quick, plain))
+        np.testing.assert_allclose(found, expected, rtol=1e-3)
+
+
+def test_only_a_built_in_model_that_draws_nothing_gets_several_windows_in_a_call():
+    class Mine(Steady):
+        pass
+
+    own = bbjax.load("steady")
+    assert own.takes_clips_apart and not bbjax.load("steady_ensemble").takes_clips_apart
+    assert not Predictor(Mine(frame_shape=(60, 60, 1)), own.variables).takes_clips_apart

@@ -23,9 +23,13 @@ from bbjax.evaluation.long_run import long_run
 from bbjax.evaluation.pixels import mse
 from bbjax.evaluation.remembered import key_of, remembered
 from bbjax.evaluation.scoring import Scorer, named_metrics
+from bbjax.machine import cores
+from bbjax.threads import in_order
 
 Predicted = Iterator[tuple[str, str, list[int], np.ndarray]]  # A name, then as in `predictions`.
 
+_CALL_VALUES = 2**25
+_MOST_THREADS = 8  # Each holds a group of videos.
 _SAMPLE_VIDEOS = 16
 _VALIDATION_WINDOWS = 4
 _RESERVED = (
@@ -46,12 +50,19 @@ def one_step_targets(length: int, scoring: EvalSettings) -> list[int]:
 
 
 def predictions(
-    forecast: Forecast, shown: np.ndarray, scoring: EvalSettings
+    forecast: Forecast, shown: np.ndarray, scoring: EvalSettings, together: bool = False
 ) -> Iterator[tuple[str, list[int], np.ndarray]]:
-    """Yields each protocol's name, the numbers of the frames it predicts, and those frames."""
+    """Yields each protocol's name, the numbers of the frames it predicts, and those frames.
+
+    `together` puts many windows of a video into one call. That is quicker, and is only for a model
+    that cannot let one clip of a batch see another: a later window holds an earlier one's answer.
+    """
     targets = one_step_targets(shown.shape[1], scoring)
-    windows = (shown[:, target - scoring.context : target] for target in targets)
-    yield "one_step", targets, np.concatenate([forecast(window, 1) for window in windows], axis=1)
+    windows = [shown[:, target - scoring.context : target] for target in targets]
+    size = max(1, together * _CALL_VALUES // windows[0].size)
+    calls = (np.concatenate(windows[at : at + size]) for at in range(0, len(windows), size))
+    found = np.concatenate([forecast(call, 1) for call in calls])
+    yield "one_step", targets, found.reshape(-1, len(shown), *found.shape[2:]).swapaxes(0, 1)
     future = forecast(shown[:, : scoring.context], scoring.horizon)
     yield "rollout", list(range(scoring.context, scoring.clip_frames)), future
 
@@ -103,22 +114,27 @@ def evaluate(
     require(not taken, f"a reference cannot be named {', '.join(taken)}")
     rivals, light = _Yardsticks(references, simple), np.zeros(2)
     forecast = _seeded(model, seed)
+    key = key_of(source, videos, scorer, scoring, simple["mean_frame"])
+    together = getattr(model, "takes_clips_apart", False)
+    threads = (
+        min(cores(), _MOST_THREADS) if key else 1
+    )  # A user's measures may not be safe on several.
 
     def of_model(group: Videos, truth: np.ndarray, shown: np.ndarray) -> Predicted:
-        for protocol, frames, predicted in predictions(forecast, shown, scoring):
+        for protocol, frames, predicted in predictions(forecast, shown, scoring, together):
             if protocol == "one_step":
                 light[:] += [np.square(predicted).sum(), np.nansum(np.square(truth[:, frames]))]
             yield "model", protocol, frames, predicted
 
     def of_rivals(wanted: Callable[[], bool]) -> dict[str, Any]:
         groups = itertools.takewhile(lambda _: wanted(), videos.groups())
-        return _summaries(functools.partial(rivals.predict, scoring), groups, source, scorer)
+        predict = functools.partial(rivals.predict, scoring)
+        return _summaries(predict, groups, source, scorer, threads)
 
     extras: dict[str, Any] = {}
-    key = key_of(source, videos, scorer, scoring, simple["mean_frame"])
     with remembered(key, of_rivals, aside=not source.is_recorded) as of_yardsticks:
         groups = bar(list(videos.groups()), desc="scoring", leave=False)
-        results: dict[str, Any] = _summaries(of_model, groups, source, scorer)["model"]
+        results: dict[str, Any] = _summaries(of_model, groups, source, scorer, threads)["model"]
         if scoring.long_videos and scoring.long_steps:
             extras["long_run"] = long_run(model, source, videos, scorer, scoring, seed)
         if scoring.samples:
@@ -136,20 +152,28 @@ def _summaries(
     groups: Iterable[tuple[int, Videos]],
     source: Source,
     scorer: Scorer,
+    threads: int,
 ) -> dict[str, Any]:
     """By name and protocol, for what `predict(group, truth, shown)` yields."""
+
+    def scored(name: str, protocol: str, predicted: np.ndarray, truth: Any, known: Scores) -> Any:
+        if source.scale:
+            known["forecast"] = source.scale.from_unit(predicted)
+            predicted = predicted.clip(0, 1)
+        return name, protocol, scorer.score(predicted, truth, known)
+
+    def jobs() -> Iterator[Callable[[], Any]]:
+        for first, group in groups:
+            truth = group.read()
+            facts, shown = scorer.measures.facts(truth, group.states), source.shown(truth, first)
+            facts |= {"observed": group.raw()} if source.scale else {}
+            for name, protocol, frames, predicted in predict(group, truth, shown):
+                known = _at(facts, frames)
+                yield functools.partial(scored, name, protocol, predicted, truth[:, frames], known)
+
     parts: dict[str, dict[str, list[Scores]]] = collections.defaultdict(dict)
-    for first, group in groups:
-        truth = group.read()
-        facts = scorer.measures.facts(truth, group.states)
-        facts |= {"observed": group.raw()} if source.scale else {}
-        for name, protocol, frames, predicted in predict(group, truth, source.shown(truth, first)):
-            known = _at(facts, frames)
-            if source.scale:
-                known["forecast"] = source.scale.from_unit(predicted)
-                predicted = predicted.clip(0, 1)
-            scores = scorer.score(predicted, truth[:, frames], known)
-            parts[name].setdefault(protocol, []).append(scores)
+    for name, protocol, scores in in_order(jobs(), threads):
+        parts[name].setdefault(protocol, []).append(scores)
     return {
         name: {p: scorer.summarise(joined(scores), p == "rollout") for p, scores in part.items()}
         for name, part in parts.items()

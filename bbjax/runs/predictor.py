@@ -12,11 +12,12 @@ from bbjax.config.keys import MAX_SAMPLES
 from bbjax.data.scaling import Scale
 from bbjax.data.videos import never_seen, without_gaps
 from bbjax.errors import UserError, require
+from bbjax.machine import cores
 from bbjax.models.base import Model, Variables
 from bbjax.nn.cpu.compiler import pass_clips
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random, programs
-from bbjax.runs.threads import side_by_side
 from bbjax.runs.tiles import stitched, tiles
+from bbjax.threads import side_by_side
 
 _CHUNK_FRAMES = 100
 _BATCH_VIDEOS = 16
@@ -55,6 +56,11 @@ class Predictor:
     def stochastic(self) -> bool:
         """Whether it has more than one future to give."""
         return draws_at_random(self.model, self.variables)
+
+    @property
+    def takes_clips_apart(self) -> bool:
+        """Whether a video's future is sure not to depend on the batch that it is in."""
+        return type(self.model).__module__.startswith("bbjax.") and not self.stochastic
 
     def predict(
         self, context: np.ndarray, horizon: int = 20, seed: int = 0, samples: int | None = None
@@ -137,17 +143,20 @@ class Predictor:
             require(1 <= samples <= MAX_SAMPLES, f"samples must be from 1 to {MAX_SAMPLES:,}")
             require(samples == 1 or self.stochastic, ONE_FUTURE)
 
-    def _batch_videos(self, pixels: int) -> int:
+    def _batch_videos(self, pixels: int, brief: bool) -> int:
         most = _BATCH_VIDEOS  # What a model samples for a seed depends on this.
         if self.model.averages_clips:
             most = pass_clips(self.model) or _LARGE_BATCH_VIDEOS
+        elif brief and self.takes_clips_apart:  # Preparing the weights would be half of the work.
+            most *= 2
         return min(most, max(1, _BATCH_PIXELS // pixels))
 
     def _pieces(
         self, context: np.ndarray, horizon: int, seed: int, offset: int, samples: int | None
     ) -> Pieces:
         total, frame_shape = (samples or 1) * len(context), context.shape[2:]
-        batch = min(total, self._batch_videos(math.prod(frame_shape[:2])))
+        brief = horizon == 1 and total > _LARGE_BATCH_VIDEOS
+        batch = min(total, self._batch_videos(math.prod(frame_shape[:2]), brief))
         room = max(1, _CHUNK_VALUES // (batch * math.prod(frame_shape)))
         starts = range(0, horizon, min(horizon, _CHUNK_FRAMES, room))
         run = functools.partial(self._run, "read_member" if samples else "read", starts)
@@ -166,7 +175,9 @@ class Predictor:
                 yield first, frame, frames[: total - first, : horizon - frame]
 
         fitting = min(-(-total // batch), _BATCH_PIXELS // (batch * math.prod(frame_shape[:2])))
-        return side_by_side(map(pieces_from, range(0, total, batch)), fitting)
+        # Each core of a CPU gets its own batch: XLA gains little by sharing a small product.
+        threads = min(fitting, cores()) if jax.default_backend() == "cpu" else 1
+        return side_by_side(map(pieces_from, range(0, total, batch)), threads)
 
     def _run(
         self, method: str, starts: range, videos: np.ndarray, key: jax.Array

@@ -33,6 +33,9 @@ def detect(frames: np.ndarray) -> Blobs:
     """Erodes, thresholds and labels 8-connected blobs, in all frames at once."""
     *lead, height, width, _ = frames.shape
     window = max(1, round(_WINDOW_AT_60 * min(height, width) / 60))
+    if frames.max(initial=0) <= _THRESHOLD:  # As in blank and mean frames.
+        nowhere = np.full((*lead, 1, 2), np.nan)
+        return Blobs(nowhere, nowhere, nowhere[..., 0])
     eroded = _erode(frames.reshape(-1, height, width), window)
     labels, total = scipy.ndimage.label(eroded > _THRESHOLD, _WITHIN_A_FRAME)
     pixels = np.flatnonzero(labels)

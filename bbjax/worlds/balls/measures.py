@@ -8,7 +8,7 @@ from bbjax.averages import finite_mean, mean_and_error
 from bbjax.data.measures import Measures, Scores, in_blocks
 from bbjax.errors import require
 from bbjax.worlds.balls import tracking
-from bbjax.worlds.balls.detector import centroid_distance, detect, shows_balls
+from bbjax.worlds.balls.detector import Blobs, centroid_distance, detect, shows_balls
 from bbjax.worlds.balls.dynamics import BOX
 from bbjax.worlds.balls.readout import around_balls
 
@@ -27,15 +27,16 @@ class BallMeasures(Measures):
         self.units = {"centroid_distance": "pixels", "position_error": "pixels"}
 
     def facts(self, truth: np.ndarray, states: Scores) -> Scores:
-        positions = states["positions"] * self.size / BOX if states else detect(truth).centres
-        return {"positions": positions, "event": tracking.event_kinds(positions, self.radius)}
+        blobs = detect(np.asarray(truth, np.float32))
+        positions = states["positions"] * self.size / BOX if states else blobs.centres
+        event = tracking.event_kinds(positions, self.radius)
+        return {"positions": positions, "event": event, "centroids": blobs.centroids}
 
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
         if not facts:
             return in_blocks(_distances, predicted, truth)
-        return in_blocks(_distances, predicted, truth, facts["positions"]) | {
-            "event": facts["event"]
-        }
+        found = in_blocks(_from_known, predicted, facts["centroids"], facts["positions"])
+        return found | {"event": facts["event"]}
 
     def summarise(self, scores: Scores, free_run: bool) -> dict[str, Any]:
         summary, events = {}, scores["event"]
@@ -75,12 +76,15 @@ def seen_in(truth: np.ndarray, balls: bool | None = None) -> Measures:
     return BallMeasures(count, float(np.sqrt(area / _AREA_PER_RADIUS_SQUARED)), truth.shape[2])
 
 
-def _distances(
-    predicted: np.ndarray, truth: np.ndarray, places: np.ndarray | None = None
-) -> Scores:
-    """True `places` in pixels replace the detected ones."""
-    found, true_blobs = (detect(np.asarray(frames, np.float32)) for frames in (predicted, truth))
-    size, centres = truth.shape[1:3], true_blobs.centres if places is None else places
+def _distances(predicted: np.ndarray, truth: np.ndarray) -> Scores:
+    blobs = detect(np.asarray(truth, np.float32))
+    return _from_known(predicted, blobs.centroids, blobs.centres)
+
+
+def _from_known(predicted: np.ndarray, centroids: np.ndarray, centres: np.ndarray) -> Scores:
+    """The true frames' `centroids` are the detector's; their `centres` may be the simulator's."""
+    found, size = detect(np.asarray(predicted, np.float32)), predicted.shape[1:3]
+    true_blobs = Blobs(centroids, centroids, centroids[..., 0])  # Enough to place and count.
     error = tracking.position_error(found.centres, centres)
     lost = (found.count > 0) != np.isfinite(centres).any((-2, -1))
     return {
