@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 import bbjax
 from bbjax.config.keys import Settings
-from bbjax.models import build_model
+from bbjax.models import build_model, init_variables
 from bbjax.models.flow import Flow, drawn_leads
 from bbjax.nn.products import product
 from bbjax.nn.symmetry import folded
@@ -37,7 +37,9 @@ def make_case(settings: Settings, training: bool, count: int) -> Case:
         return call(*arguments, **options)
 
     with nn.intercept_methods(note_layout):
-        variables = jax.device_get(fresh_state(model, settings).variables)
+        clip = settings.train.context, settings.train.horizon
+        jax.eval_shape(lambda: init_variables(model, jax.random.key(0), *clip))
+    variables = jax.device_get(fresh_state(model, settings).variables)
     # Weights that start at zero would hide most of a model from the check against its twin.
     rng, weights = np.random.default_rng(0), flatten_dict(variables.pop("params"), sep="/")
     for name, array in weights.items():

@@ -160,7 +160,8 @@ class Steady(Model):
         """Each frame's loss, `[N, T]`."""
         truth, missing = self._folded(videos).clip(0, 1), fold(jnp.isnan(videos), self.patch)
         # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.
-        crossed = -truth * nn.log_sigmoid(logits) - (1 - truth) * nn.log_sigmoid(-logits)
+        lit = logits > 0  # A CPU takes several times as long over `log_sigmoid`.
+        crossed = (lit - truth) * logits + jnp.log(1 + jnp.exp(jnp.where(lit, -logits, logits)))
         excess = crossed - entr(truth) - entr(1 - truth)
         return (
             900 * (nn.relu(jnp.where(missing, 0, excess).mean(_FRAME)) + _LOSS_FLOOR)

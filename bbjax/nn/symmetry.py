@@ -8,6 +8,7 @@ This is a group convolution (Cohen and Welling, 2016) at the cost of a plain one
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 Layout = np.ndarray
@@ -51,9 +52,13 @@ def _mean(matrix: jax.Array, rows: Layout, columns: Layout) -> Any:
         return jax.lax.gather(matrix, to[:, None], numbers, sizes, mode="promise_in_bounds")
 
     for down, across in zip(rows, columns, strict=True):
-        matrix = (matrix + moved(moved(matrix, down, 0), across, 1)) / 2
-    # Fused with a reshape, the gathers would take a CPU four times as long.
-    return jax.lax.optimization_barrier(matrix)
+        image = moved(matrix, down, 0)
+        if jax.default_backend() == "cpu":  # It is slow to gather columns, and to compile that.
+            image = jnp.matmul(image, jax.nn.one_hot(across, len(across)), precision="highest")
+        else:
+            image = moved(image, across, 1)
+        matrix = (matrix + image) / 2
+    return matrix
 
 
 # The mean is its own transpose. Autodiff would use scatters, which are slow.
@@ -68,4 +73,4 @@ def tied_bias(bias: jax.Array, layout: Layout) -> jax.Array:
     mean = np.eye(layout.shape[1], dtype=np.float32)
     for to in layout:
         mean = (mean + mean[:, to]) / 2
-    return jax.numpy.matmul(bias, mean, precision="highest")
+    return jnp.matmul(bias, mean, precision="highest")
