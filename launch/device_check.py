@@ -12,6 +12,7 @@ from bbjax.config import load_settings
 from bbjax.machine import hardware
 from bbjax.models import build_model
 from bbjax.models.binary import BinaryModel
+from bbjax.nn import gpu
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import open_trained
 from bbjax.training.gradient import make_gradient
@@ -38,7 +39,8 @@ def untrained_gap(config: str, size: int) -> Gap:
         with jax.default_device(device), jax.default_matmul_precision("highest"):
             variables = jax.jit(lambda: fresh_variables(model, settings))()
             lesson = lesson_for(train, jax.numpy.int32(0), jax.random.key(0))
-            found = jax.jit(make_gradient(model, train, None))(variables, clips, lesson)
+            with gpu.using(gpu.forms_of(train) if device.platform != "cpu" else gpu.Forms()):
+                found = jax.jit(make_gradient(model, train, None))(variables, clips, lesson)
             future = Predictor(model, variables, "highest").predict(clips[:, : train.context], 5)
             return jax.device_get(found[:2]), future
 

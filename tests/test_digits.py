@@ -45,7 +45,7 @@ def by_the_rules(chances, pool, frames):
 
 
 def test_the_host_and_the_device_both_follow_the_rules():
-    pools, endless = images.digit_splits(""), Digits().endless(64)
+    pools, endless = images.digit_splits(""), Digits().endless_clips(64)
     draw = jax.jit(jax.vmap(endless.draw, (None, 0)))
     for seed in range(4):
         chances, rng = np.random.default_rng(seed).random((2, 4)), np.random.default_rng
@@ -79,6 +79,7 @@ def test_the_protocol_comes_and_goes_with_the_world():
     assert protocol("steady", "digits") == protocol("simvp", "digits") == (64, 20, 10_000, 10, 10)
     assert protocol("flow:smoke", "digits", **{"eval.horizon": 3}) == (64, 20, 4, 10, 3)
     assert protocol("seq2seq:cpu", "digits")[1] == 30
+    assert protocol("convlstm", "digits", **{"train.horizon": 10})[1] == 20
     assert protocol("predrnn", "simulate") == (60, 40, 1200, 10, 20)
 
 

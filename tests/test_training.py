@@ -78,14 +78,16 @@ def test_one_cycle_has_pytorchs_rates_and_momenta():
     )
 
 
-def test_minutes_become_steps_once(tmp_path, monkeypatch):
+def test_minutes_become_steps_once(tmp_path, monkeypatch, caplog):
     clock = itertools.count(step=2.0)  # Each look at it takes two seconds.
     monkeypatch.setattr(budget, "time", mock.Mock(monotonic=lambda: next(clock)))
     keys = TINY_KEYS | {"train.minutes": 0.8}
+    caplog.set_level("INFO", "bbjax")
     run = bbjax.train("convlstm:smoke", tmp_path, overrides=keys, report=False)
     assert [row["step"] for row in run.log if "rollout_mse" in row] == [12, 24]
     clock = itertools.count(step=1.0)
     assert bbjax.train("convlstm:smoke", tmp_path, overrides=keys, report=False).log == run.log
+    assert "train.minutes are spent" in caplog.text
 
 
 def test_one_compiled_step_learns_through_every_level(tmp_path, monkeypatch):

@@ -60,16 +60,21 @@ def base_config(model: str | type, variant: str = "", **sections: Mapping[str, A
 def follow_protocol(config: ConfigDict, source: str, old: str = DataSettings.source) -> None:
     """Takes back the keys that the `old` world fixes, and sets those that the new one does."""
     usual = Settings({}).flat()
-    left, entered = (worlds.world_class(name).protocol for name in (old, source))
+    left, entered = (worlds.world_class(name).fixed_keys for name in (old, source))
     for key in {**left, **entered}:
         section, name = key.split(".")
         value = config[section].get(name, usual[key])
         value = usual[key] if value == left.get(key) else value
         is_own_count = name.endswith("_videos") and value != usual[key]  # A variant's, say.
         config[section][name] = value if is_own_count else entered.get(key, value)
-    if "data.frames" in entered:  # The config's own training clips may be longer.
-        train = Settings.from_dict(config.to_dict() | {"data": {"path": "any"}}).clip_frames[0]
-        config.data.frames = max(config.data.frames, train)
+    fit_frames(config, source)
+
+
+def fit_frames(config: ConfigDict, source: str) -> None:
+    """A benchmark's videos have its own length, unless the config's clips are longer."""
+    if frames := worlds.world_class(source).fixed_keys.get("data.frames"):
+        clips = Settings.from_dict(config.to_dict() | {"data": {"path": "any"}}).clip_frames
+        config.data.frames = max(frames, *clips)
 
 
 def small_frames(variant: str = "") -> dict[str, int]:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from bbjax import worlds
-from bbjax.config.base import follow_protocol
+from bbjax.config.base import fit_frames, follow_protocol
 from bbjax.config.keys import PATH_KEYS, Settings
 from bbjax.config.overrides import override
 from bbjax.data.recordings import IN_MEMORY
@@ -51,10 +51,13 @@ def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> Sett
 
 
 def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
+    own = config.data.get("source")
     if "data.source" in overrides:
         _change_world(config, str(overrides["data.source"]))
     for key, value in overrides.items():
         override(config, key, value)
+    if config.data.get("source") != own and "data.frames" not in overrides:
+        fit_frames(config, config.data.source)
     values = config.to_dict()  # Only now do the derived values stop following.
     data = values["data"]
     local_path(data.get("cache_dir", ""))

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import threading
@@ -23,6 +22,10 @@ from bbjax.files import cache_folder, write_text
 
 Summaries = dict[str, Any]
 
+# Taken now: the files may be edited while a model trains, and the code that runs is still this.
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
+_CODE = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
+
 
 def key_of(
     source: Source, videos: Videos, scorer: Scorer, scoring: EvalSettings, mean_frame: Forecast
@@ -33,17 +36,15 @@ def key_of(
         return ""
     test = dataclasses.replace(scoring, videos=0, long_videos=0, long_steps=0, samples=0)
     described = world, test, videos.value_range, videos.scale, scorer.measures.description
-    digest = hashlib.sha256(repr((_code(), videos.fingerprint, *described)).encode())
+    digest = hashlib.sha256(repr((_CODE, videos.fingerprint, *described)).encode())
     grey = np.full((1, 1, *videos.frame_shape), 0.5, np.float32)
     for array in (mean_frame(grey, 1), source.shown(grey, 0), *videos.states.values()):
         digest.update(array.tobytes())
     return digest.hexdigest()[:32]
 
 
-@functools.cache
-def _code() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+def _path(key: str) -> Path:
+    return cache_folder() / "yardsticks" / f"{key}.json"
 
 
 @contextlib.contextmanager
@@ -54,17 +55,16 @@ def remembered(
 
     `compute` may stop once its argument returns false. With `aside` it starts now, on a thread.
     """
-    path, stored, left = cache_folder() / "yardsticks" / f"{key}.json", None, threading.Event()
-    with contextlib.suppress(OSError, ValueError):
-        stored = json.loads(path.read_bytes()) if key else None
+    stored, left = None, threading.Event()
+    with contextlib.suppress(OSError, RuntimeError, ValueError):
+        stored = json.loads(_path(key).read_bytes()) if key else None
 
     def computed() -> Summaries:
         found = compute(lambda: not left.is_set())
         if key and not left.is_set():
-            with contextlib.suppress(
-                OSError, UserError
-            ):  # A home folder may be full, or not ours to write.
-                write_text(path, json.dumps(found, default=lambda array: array.tolist()))
+            # A home folder may be full, not ours to write, or missing.
+            with contextlib.suppress(OSError, RuntimeError, UserError):
+                write_text(_path(key), json.dumps(found, default=lambda array: array.tolist()))
         return found
 
     if stored or not (key and aside):

@@ -15,8 +15,14 @@ def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """The fastest form of `plain_convolution` on the default device."""
     if kernel.shape[:2] == (1, 1):
         return product(x, kernel[0, 0])
-    form = cpu_convolution if jax.default_backend() == "cpu" else gpu_convolution
+    form = cpu_convolution if _on_cpu() else gpu_convolution
     return form(*operands(x, kernel)).astype(x.dtype)
+
+
+def _on_cpu() -> bool:
+    """Also inside `jax.default_device`, on a machine with a GPU."""
+    chosen = jax.config.values["jax_default_device"] or jax.default_backend()
+    return bool(getattr(chosen, "platform", chosen) == "cpu")
 
 
 def _strided(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -60,5 +66,5 @@ class Depthwise(nn.Module):
         shape = (self.size, self.size, 1, x.shape[-1])
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, shape[-1:])
-        form = cpu_depthwise if jax.default_backend() == "cpu" else plain_depthwise
+        form = cpu_depthwise if _on_cpu() else plain_depthwise
         return form(x, kernel, self.dilation) + bias.reshape(1, 1, 1, -1)

@@ -28,6 +28,10 @@ _OF_A_CPU, _PLAIN = Forms(spectral=True), Forms()
 _chosen = contextvars.ContextVar("forms", default=_PLAIN)
 
 
+def forms_of(train: object) -> Forms:
+    return Forms(*(getattr(train, name) for name in Forms._fields))
+
+
 def forms() -> Forms:
     return _OF_A_CPU if jax.default_backend() == "cpu" else _chosen.get()
 

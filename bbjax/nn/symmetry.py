@@ -13,6 +13,8 @@ import numpy as np
 
 Layout = np.ndarray
 
+_MOST_BY_PRODUCT = 256
+
 
 def colours(count: int) -> Layout:
     """Channels that a reflection leaves where they are."""
@@ -53,7 +55,8 @@ def _mean(matrix: jax.Array, rows: Layout, columns: Layout) -> Any:
 
     for down, across in zip(rows, columns, strict=True):
         image = moved(matrix, down, 0)
-        if jax.default_backend() == "cpu":  # It is slow to gather columns, and to compile that.
+        # A CPU is slow to gather columns, and to compile that.
+        if jax.default_backend() == "cpu" and len(across) <= _MOST_BY_PRODUCT:
             image = jnp.matmul(image, jax.nn.one_hot(across, len(across)), precision="highest")
         else:
             image = moved(image, across, 1)

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _TRIAL_SHARE, _LONGEST_TRIAL_SECONDS = 0.02, 10
 _FEW_VIDEOS = 64
+_ROUND_STEPS = 50  # A GPU's dispatch has to divide the steps between logs, and between saves.
 _WARM_STEPS = 6  # The first are slower: memory is new, and SOAP refreshes in each.
 
 
@@ -46,5 +47,8 @@ def fitted_to_minutes(settings: Settings, source: Source) -> Settings:
     fitted: dict[str, Any] = {
         name: min(MAX_COUNT, max(1, round(ratio * getattr(train, name)))) for name in FITTED
     }
+    if fitted["log_every"] >= 2 * _ROUND_STEPS:
+        pauses = ("log_every", "checkpoint_every")
+        fitted |= {name: -(-fitted[name] // _ROUND_STEPS) * _ROUND_STEPS for name in pauses}
     log.info("%s steps fit in %g minutes here.", f"{fitted['steps']:,}", train.minutes)
     return dataclasses.replace(settings, train=dataclasses.replace(train, **fitted))

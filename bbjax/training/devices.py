@@ -37,10 +37,12 @@ def training_mesh(train: TrainSettings) -> Mesh:
 def warn_of_idle(mesh: Mesh, train: TrainSettings) -> None:
     if mesh.size < (count := jax.device_count()):
         unit = count * train.accumulate
+        advice = f"set train.batch_size={-(-train.batch_size // unit) * unit}"
+        if any(stage.get("train.batch_size", 0) % unit for stage in train.stages):
+            advice = f"make train.batch_size and those in train.stages multiples of {unit}"
         log.warning(
-            "The batch does not divide among %d devices, so %d of them train. To use all, set "
-            "train.batch_size=%d.",
-            *(count, mesh.size, -(-train.batch_size // unit) * unit),
+            "The batch does not divide among %d devices, so %d of them train. To use all, %s.",
+            *(count, mesh.size, advice),
         )
 
 

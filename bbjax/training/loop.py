@@ -39,6 +39,7 @@ from bbjax.training.stepper import Stepper
 log = logging.getLogger(__name__)
 
 _STEPS_TO_ESTIMATE = 3
+_SPENT = "its train.minutes are spent, so give it to a new run as train.init_from"
 
 
 def checked_model(settings: Settings, source: Source) -> Model:
@@ -94,7 +95,8 @@ def train(
             run.config, Recipe(settings, model.frame_shape, source.manifest, source.scale).to_json()
         )
     if start >= steps:
-        log.info("%s already has %d steps; raise train.steps to go on.", run.folder, start)
+        advice = _SPENT if settings.train.minutes else "raise train.steps to go on"
+        log.info("%s already has %d steps; %s.", run.folder, start, advice)
         return
     mesh, size = devices.training_mesh(settings.train), count_parameters(shapes.variables)
     verb = f"Resuming from step {start}:" if start else "Training"

@@ -92,8 +92,7 @@ def make_steps(
     Each count is a program of its own: were it traced, a GPU would ask the host at every step
     whether to go on. So is each `refresh`, which is SOAP's. The state that goes in is used up.
     """
-    train = settings.train
-    forms = gpu.Forms(*(getattr(train, name) for name in gpu.Forms._fields))
+    train, forms = settings.train, gpu.forms_of(settings.train)
 
     def run(
         state: TrainState, stored: Any, requests: Any, count: int, refresh: bool | None = None

@@ -25,13 +25,13 @@ class World:
     Attributes:
         dataset_name: Its folder in TFDS, for a bundled world.
         scale: For a world whose `examples` are fields in their own units.
-        protocol: For a benchmark, the config keys that it fixes, with their values.
+        fixed_keys: For a benchmark, the config keys that it fixes, with their values.
         takes_test_path: Whether a file may stand in for its test videos.
     """
 
     dataset_name: ClassVar[str] = ""
     scale: ClassVar[Scale | None] = None
-    protocol: ClassVar[Mapping[str, int]] = {}
+    fixed_keys: ClassVar[Mapping[str, int]] = {}
     takes_test_path: ClassVar[bool] = False
 
     @property
@@ -75,7 +75,7 @@ class World:
         """`examples`, for a world that keeps some of its material out of training."""
         return self.examples(rngs, frames, size)
 
-    def endless(self, size: int) -> Endless | None:
+    def endless_clips(self, size: int) -> Endless | None:
         """`Source.endless`, if JAX can draw its videos."""
         return None
 

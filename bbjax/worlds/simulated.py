@@ -90,7 +90,7 @@ class Simulated(Source):
         return self.world.references(context)
 
     def endless(self) -> Endless | None:
-        return self.world.endless(self._data.size)
+        return self.world.endless_clips(self._data.size)
 
     def extended(self, split: str, count: int, frames: int) -> Videos:
         if split in self._given:
@@ -115,7 +115,8 @@ class Simulated(Source):
         found = (int(videos.lengths.min()), *videos.frame_shape)
         require(
             found[1:] == needed[1:] and found[0] >= data.frames and not videos.has_gaps,
-            f"{data.test_path} must hold whole videos of {needed}, as T, H, W, C; not {found}",
+            f"{data.test_path} must hold whole videos of {needed}, as data.frames, H, W, C; "
+            f"not {found}",
         )
         return videos.with_items([video.span(0, data.frames) for video in videos.items])
 

@@ -28,7 +28,7 @@ class Digits(World):
     """
 
     takes_test_path: ClassVar[bool] = True
-    protocol: ClassVar[Mapping[str, int]] = {
+    fixed_keys: ClassVar[Mapping[str, int]] = {
         "data.size": 64,
         "data.frames": 20,
         "data.test_videos": 10_000,
@@ -62,7 +62,7 @@ class Digits(World):
                     np.maximum(square, image, out=square)
             yield {"frames": video[..., None]}
 
-    def endless(self, size: int) -> Endless:
+    def endless_clips(self, size: int) -> Endless:
         images = digit_splits(self.mnist_path)["train"]
 
         def plan(rng: np.random.Generator, count: int, frames: int) -> Any:
