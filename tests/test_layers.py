@@ -88,6 +88,18 @@ def test_patches_fold_and_unfold_any_size():
     np.testing.assert_array_equal(unfold(patches, 3, (7, 11)), frames)
 
 
+@pytest.mark.parametrize("most", [0, 256])
+def test_tying_is_the_mean_over_three_reflections_in_turn(most, monkeypatch):
+    monkeypatch.setattr("bbjax.nn.symmetry._MOST_BY_PRODUCT", most)
+    patch = folded(colours(2), 3)  # Some of its channels stay where they are.
+    for rows, columns in ((folded(features(16), 3), features(8)), (patch, patch)):
+        expected = matrix = np.asarray(normal(rows.shape[1], columns.shape[1]))
+        for down, across in zip(rows, columns, strict=True):
+            expected = (expected + expected[down][:, across]) / 2
+        with jax.disable_jit():
+            np.testing.assert_allclose(tied(matrix, rows, columns), expected, atol=1e-6)
+
+
 def test_tying_is_a_projection_with_the_right_gradient():
     def tie(matrix):
         return tied(matrix, folded(colours(2), 3), features(16))

@@ -5,7 +5,7 @@ the diagonal. A `Layout` is `[3, channels]`: the channel that each one moves to 
 This is a group convolution (Cohen and Welling, 2016) at the cost of a plain one.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,34 +40,67 @@ def features(count: int) -> Layout:
     return joined(*[folded(halves, 2)] * (count // 8))
 
 
-@jax.custom_vjp
+class Orbits(NamedTuple):
+    """How the eight symmetries move a matrix. One row of each orbit settles all of a tied one.
+
+    Attributes:
+        rows: `[orbits, 8]`: where each symmetry moves that row.
+        places: Each row's place in `rows`, once that is flat.
+        columns: `[8, columns]`: where each symmetry moves each column.
+        sources: The same, for where each column comes from.
+    """
+
+    rows: Any
+    places: Any
+    columns: Any
+    sources: Any
+
+
+def orbits_of(rows: Layout, columns: Layout) -> Orbits:
+    def eight(layout: Layout) -> np.ndarray:
+        moves = np.arange(layout.shape[1])[None]
+        for to in layout:
+            moves = np.vstack([moves, to[moves]])
+        return moves
+
+    down, across = eight(rows), eight(columns)
+    chosen = down.T[np.unique(down.min(0))]
+    return Orbits(chosen, np.unique(chosen, return_index=True)[1], across, np.argsort(across))
+
+
 def tied(matrix: jax.Array, rows: Layout, columns: Layout) -> jax.Array:
     """The mean of a matrix over the eight symmetries."""
-    return _mean(matrix, rows, columns)  # type: ignore[no-any-return]
+    return mean_over(matrix, orbits_of(rows, columns))  # type: ignore[no-any-return]
+
+
+@jax.custom_vjp
+def mean_over(matrix: jax.Array, orbits: Orbits) -> Any:
+    return _mean(matrix, orbits)
 
 
 @jax.jit  # Layers of one shape then share a trace.
-def _mean(matrix: jax.Array, rows: Layout, columns: Layout) -> Any:
-    def moved(matrix: jax.Array, to: jax.Array, axis: int) -> jax.Array:
-        numbers = jax.lax.GatherDimensionNumbers((1 - axis,), (axis,), (axis,))
-        sizes = (1, matrix.shape[1]) if axis == 0 else (len(matrix), 1)
-        return jax.lax.gather(matrix, to[:, None], numbers, sizes, mode="promise_in_bounds")
+def _mean(matrix: jax.Array, orbits: Orbits) -> jax.Array:
+    def taken(array: jax.Array, places: jax.Array, axis: int) -> jax.Array:
+        return jnp.take(array, places.ravel(), axis, mode="clip")
 
-    for down, across in zip(rows, columns, strict=True):
-        image = moved(matrix, down, 0)
-        # A CPU is slow to gather columns, and to compile that.
-        if jax.default_backend() == "cpu" and len(across) <= _MOST_BY_PRODUCT:
-            image = jnp.matmul(image, jax.nn.one_hot(across, len(across)), precision="highest")
-        else:
-            image = moved(image, across, 1)
-        matrix = (matrix + image) / 2
-    return matrix
+    width = matrix.shape[1]
+    images = taken(matrix, orbits.rows, 0).reshape(-1, 8 * width)
+    # A CPU is slow to gather columns, and to compile that.
+    if jax.default_backend() == "cpu" and width <= _MOST_BY_PRODUCT:
+        back = jax.nn.one_hot(orbits.columns, width, axis=1).reshape(-1, width)
+        mean = jnp.matmul(images, back / 8, precision="highest")
+        images = jnp.matmul(mean, back.T, precision="highest")
+    else:
+        places = orbits.columns + width * np.arange(8)[:, None]
+        mean = taken(images, places, 1).reshape(-1, 8, width).mean(1)
+        images = taken(mean, orbits.sources, 1)
+    return taken(images.reshape(-1, width), orbits.places, 0)
 
 
 # The mean is its own transpose. Autodiff would use scatters, which are slow.
-tied.defvjp(
-    lambda matrix, *layouts: (_mean(matrix, *layouts), layouts),
-    lambda layouts, slope: (_mean(slope, *layouts), None, None),
+mean_over.defvjp(
+    lambda matrix, orbits: (_mean(matrix, orbits), orbits),
+    lambda orbits, slope: (_mean(slope, orbits), None),
 )
 
 

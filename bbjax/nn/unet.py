@@ -11,7 +11,16 @@ import jax.numpy as jnp
 from bbjax.nn.convolution import convolve
 from bbjax.nn.cpu.winograd import suits_winograd, winograd
 from bbjax.nn.patches import fold, unfold
-from bbjax.nn.symmetry import Layout, features, folded, joined, tied, tied_bias
+from bbjax.nn.symmetry import (
+    Layout,
+    Orbits,
+    features,
+    folded,
+    joined,
+    mean_over,
+    orbits_of,
+    tied_bias,
+)
 
 Layer = Callable[[jax.Array], jax.Array]
 Grid = tuple[int, ...]
@@ -35,11 +44,11 @@ def _unpacked(x: jax.Array) -> jax.Array:
     return jnp.moveaxis(x, 2, 0)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))  # Flax traces this at every use of a layer.
-def _drawn(key: jax.Array, rows: Layout, columns: Layout, variance: float, tie: bool) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=(2, 3))  # Flax traces this at every use of a layer.
+def _drawn(key: jax.Array, orbits: Orbits, variance: float, tie: bool) -> jax.Array:
     """Tied from the start, so the stored weights serve a model that is not symmetric too."""
-    matrix = jax.random.normal(key, (rows.shape[1], columns.shape[1]))
-    matrix = tied(matrix, rows, columns) if tie else matrix
+    matrix = jax.random.normal(key, (len(orbits.places), orbits.columns.shape[1]))
+    matrix = mean_over(matrix, orbits) if tie else matrix
     return matrix * jnp.sqrt(variance / len(matrix)) / matrix.std()
 
 
@@ -52,15 +61,15 @@ class Weights(nn.Module):
     def __call__(
         self, inputs: Layout, outputs: Layout, size: int, variance: float, grid: Grid = ()
     ) -> Layer:
-        rows, width = folded(inputs, size), outputs.shape[1]
+        orbits, width = orbits_of(folded(inputs, size), outputs), outputs.shape[1]
 
         def init(key: jax.Array) -> Any:
-            return _drawn(key, rows, outputs, variance, self.symmetric)
+            return _drawn(key, orbits, variance, self.symmetric)
 
         kernel = self.param("kernel", init)
         bias = self.param("bias", nn.initializers.zeros, (1, width))
         if self.symmetric:
-            kernel, bias = tied(kernel, rows, outputs), tied_bias(bias, outputs)
+            kernel, bias = mean_over(kernel, orbits), tied_bias(bias, outputs)
         kernel = kernel.reshape(size, size, -1, width)
         linear = winograd(kernel, *grid) if grid else lambda x: convolve(x, kernel)
         return lambda x: linear(x) + bias[None, None]

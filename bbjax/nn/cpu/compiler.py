@@ -24,11 +24,13 @@ def jit_for(model: Any, function: Callable[..., Any], **arguments: Any) -> jax.s
 
 
 def brisk(model: Any) -> dict[str, Any]:
-    """Options for a training step. It compiles in two thirds of the time, and runs as fast."""
+    """Options for a training step: no more optimising than pays."""
     given = "xla_backend_optimization_level" in os.environ.get("XLA_FLAGS", "")
     if given or jax.default_backend() != "cpu":
         return {}
-    return (quick_to_compile() if pass_clips(model) else {}) | {"xla_backend_optimization_level": 1}
+    if pass_clips(model):  # Its time goes into a library's products.
+        return quick_to_compile() | {"xla_backend_optimization_level": 1}
+    return {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
 
 
 def quick_to_compile() -> dict[str, Any]:
