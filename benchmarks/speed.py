@@ -51,7 +51,7 @@ def _flags(precisions: list[str]) -> argparse.Namespace:
     parser.add_argument("--models", nargs="*", default=MODELS, help="configs")
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
     parser.add_argument("--precisions", nargs="+", default=usual, choices=precisions)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=11, help="at most")
     for part in ("twins", "compile", "peak"):
         parser.add_argument(f"--{part}", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no row after these")

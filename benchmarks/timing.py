@@ -17,6 +17,7 @@ from bbjax.allocator import keeping_memory
 Contender = tuple[str, str, tuple[Any, ...]]  # A module, its function that makes a task, arguments.
 
 _ROUND_SECONDS = 0.4
+_ENOUGH_SECONDS = 25  # After these, three rounds will do.
 _current: dict[str, Any] = {}
 
 
@@ -61,10 +62,10 @@ def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict
         spawn = multiprocessing.get_context("spawn")
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
         first = {n: pool.submit(_prepare, *contenders[n]).result() for n, pool in pools.items()}
-        times = [
-            {name: pool.submit(_round, _ROUND_SECONDS).result() for name, pool in pools.items()}
-            for _ in range(rounds)
-        ] or [first]
+        times, began = [], time.monotonic()
+        while len(times) < rounds and (len(times) < 3 or time.monotonic() - began < _ENOUGH_SECONDS):
+            times.append({n: pool.submit(_round, _ROUND_SECONDS).result() for n, pool in pools.items()})
+        times = times or [first]
         return {
             name: {
                 "seconds": spread([found[name] for found in times]),

@@ -1,6 +1,6 @@
 """`digits`, the shipped model for Moving MNIST: sliding layers, and a network for their motion.
 
-    bbjax train --config=digits          # the shipped weights: 35 minutes of one core
+    bbjax train --config=digits          # the shipped weights: half an hour of one core
     bbjax train --config=digits:quick    # 4 minutes
 
 docs/digits.md has the scores.

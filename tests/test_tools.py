@@ -3,19 +3,22 @@
 import numpy as np
 
 from bbjax.files import read_json
-from benchmarks import speed, thunks
-from tools import claims, results_page, suite_table, tables
+from benchmarks import launches, speed, thunks
+from tools import claims, digits_page, results_page, suite_table, tables
 
 
 def test_the_docs_tables_are_what_the_results_give():
     assert results_page.PAGE.read_text(encoding="utf-8") == results_page.page()
     assert results_page.readme_table() in results_page.README.read_text(encoding="utf-8")
     page = (results_page.ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
-    assert results_page.speed_table() in page
+    assert results_page.speed_table() in page and results_page.waiting_table() in page
+    compiled = launches.table(read_json(results_page.RESULTS / "launches.json"))
+    assert results_page.markdown(compiled) in page
 
 
 def test_the_tables_of_real_data_worlds_and_ensembles_are_too():
-    for name, found in (tables.tables() | {"suite.md": [suite_table.suite_table()]}).items():
+    others = {"suite.md": [suite_table.suite_table()], "digits.md": digits_page.tables()}
+    for name, found in (tables.tables() | others).items():
         page = (results_page.ROOT / "docs" / name).read_text(encoding="utf-8")
         assert all(table in page for table in found), name
 

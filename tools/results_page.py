@@ -77,18 +77,21 @@ def readme() -> str:
 
 
 def speed_table() -> str:
-    """The benchmark's rows, by model and precision."""
+    """The benchmark's rows in float32, by model."""
     cells = collections.defaultdict(dict)
     for name, row in read_json(RESULTS / "benchmark.json")["rows"].items():
         model, task, precision = name.split()
         ours, *twins = (found["seconds"]["median"] for found in row["times"].values())
-        cells[precision, model][task] = f"{row['frames'] / ours:,.0f} ({min(twins) / ours:.2f})"
-    order = sorted(cells, key=lambda key: key[0], reverse=True)
-    rows = [
-        [f"`{model}`", precision, *cells[precision, model].values()] for precision, model in order
-    ]
+        if precision == "float32":
+            cells[model][task] = f"{row['frames'] / ours:,.0f} ({min(twins) / ours:.2f})"
+    rows = [[f"`{model}`", *by_task.values()] for model, by_task in cells.items()]
     note = "bbjax's frames a second, and in brackets its speed over that of the faster PyTorch."
-    return markdown(Table("", ["model", "precision", *cells[order[0]]], rows, note))
+    return markdown(Table("", ["model", *cells[model]], rows, note))
+
+
+def waiting_table() -> str:
+    rows = [[k, f"{v:.1f}"] for k, v in read_json(RESULTS / "waiting.json")["seconds"].items()]
+    return markdown(Table("", ["in a new process", "seconds"], rows))
 
 
 def provenance(records: Records) -> str:
