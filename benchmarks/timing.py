@@ -63,8 +63,12 @@ def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
         first = {n: pool.submit(_prepare, *contenders[n]).result() for n, pool in pools.items()}
         times, began = [], time.monotonic()
-        while len(times) < rounds and (len(times) < 3 or time.monotonic() - began < _ENOUGH_SECONDS):
-            times.append({n: pool.submit(_round, _ROUND_SECONDS).result() for n, pool in pools.items()})
+        while len(times) < rounds and (
+            len(times) < 3 or time.monotonic() - began < _ENOUGH_SECONDS
+        ):
+            times.append(
+                {n: pool.submit(_round, _ROUND_SECONDS).result() for n, pool in pools.items()}
+            )
         times = times or [first]
         return {
             name: {

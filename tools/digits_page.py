@@ -53,7 +53,11 @@ def contest_table() -> str:
     for world, metric in (("balls", "mse"), ("digits", "mse_per_frame")):
         for model, run in worlds[world].items():
             theirs = published.get((model, world))
-            budget = (f"{run['parameters']:,}", f"{run['steps']:,}", f"{run['wall_seconds'] / 60:.1f}")
+            budget = (
+                f"{run['parameters']:,}",
+                f"{run['steps']:,}",
+                f"{run['wall_seconds'] / 60:.1f}",
+            )
             scores = (with_error(run[protocol][metric]) for protocol in ("one_step", "rollout"))
             rows.append([world, f"`{model}`", *budget, *scores, f"*{theirs}*" if theirs else ""])
         blind = run["baselines"]["mean_frame"]
