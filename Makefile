@@ -18,7 +18,7 @@ types:
 	$(BIN)/mypy
 
 pytest:
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 benchmark: $(VENV)/.has-benchmark
 	$(BIN)/python -m benchmarks.speed

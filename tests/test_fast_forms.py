@@ -68,8 +68,9 @@ def test_a_packed_rollout_equals_the_cell_in_a_python_loop(readout):
 
 
 def gradient_program(config, overrides):
-    model, variables, settings = untrained(config, (16, 16, 1), overrides)
-    clips = bbjax.simulate(2, settings.train.clip_frames, size=16).frames
+    size = 48 if "steady" in config else 16  # Or its weights would be most of its memory.
+    model, variables, settings = untrained(config, (size, size, 1), overrides)
+    clips = bbjax.simulate(2, settings.train.clip_frames, size=size).frames
     arguments = variables, clips, lesson_for(settings.train, jnp.int32(3), KEY)
     with jax.default_matmul_precision(settings.precision):
         program = jax.jit(make_gradient(model, settings.train, None)).lower(*arguments).compile()

@@ -77,7 +77,8 @@ def contest_figure() -> Figure:
     for panel, published in zip(figure.axes, marks, strict=True):
         for name, value in published.items():
             panel.axhline(value, color="0.45", ls="--", lw=1)
-            panel.text(0.1, value, f"{name}, published (test)", size=8, color="0.3", va="bottom")
+            place = {"transform": panel.get_yaxis_transform(), "ha": "right", "va": "top"}
+            panel.text(1, 0.98 * value, f"{name}, published (test)", size=8, color="0.3", **place)
         panel.margins(y=0.1)
         figures.plain_log_ticks(panel.yaxis)
     return figure

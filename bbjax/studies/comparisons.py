@@ -139,6 +139,7 @@ def time_figure(by_panel: Mapping[str, Records]) -> Figure:
             errors = [mse_scale(shown) * row["rollout_mse"] for row in rows]
             minutes = [row["wall_seconds"] / 60 for row in rows]
             figures.curve(panel, minutes, errors, None, label, style)
-        panel.set(yscale="log", ylabel=f"validation rollout MSE ({shown.mse_unit})", xlim=(0, None))
+        title = f"validation rollout MSE\n({shown.mse_unit})"
+        panel.set(yscale="log", ylabel=title, xlim=(0, None))
         figures.plain_log_ticks(panel.yaxis)
     return figures.with_legend(figure)
