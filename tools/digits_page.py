@@ -6,7 +6,6 @@ python -m tools.digits_page
 from matplotlib.figure import Figure
 
 from bbjax.files import read_json
-from bbjax.report import figures
 from bbjax.studies.comparisons import Records, time_figure
 from bbjax.tables import Table, number, with_error
 from bbjax.worlds.digits.presentation import PUBLISHED
@@ -80,7 +79,6 @@ def contest_figure() -> Figure:
             place = {"transform": panel.get_yaxis_transform(), "ha": "right", "va": "top"}
             panel.text(1, 0.98 * value, f"{name}, published (test)", size=8, color="0.3", **place)
         panel.margins(y=0.1)
-        figures.plain_log_ticks(panel.yaxis)
     return figure
 
 

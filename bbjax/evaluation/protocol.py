@@ -116,9 +116,8 @@ def evaluate(
     forecast = _seeded(model, seed)
     key = key_of(source, videos, scorer, scoring, simple["mean_frame"])
     together = getattr(model, "takes_clips_apart", False)
-    threads = (
-        min(cores(), _MOST_THREADS) if key else 1
-    )  # A user's measures may not be safe on several.
+    # With no key, a user's code takes part, and it may not be safe on several threads.
+    threads = min(cores(), _MOST_THREADS) if key else 1
 
     def of_model(group: Videos, truth: np.ndarray, shown: np.ndarray) -> Predicted:
         for protocol, frames, predicted in predictions(forecast, shown, scoring, together):

@@ -159,9 +159,9 @@ class Steady(Model):
     def _surprise(self, logits: jax.Array, videos: jax.Array) -> jax.Array:
         """Each frame's loss, `[N, T]`."""
         truth, missing = self._folded(videos).clip(0, 1), fold(jnp.isnan(videos), self.patch)
-        # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.
         lit = logits > 0  # A CPU takes several times as long over `log_sigmoid`.
         crossed = (lit - truth) * logits + jnp.log(1 + jnp.exp(jnp.where(lit, -logits, logits)))
+        # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.
         excess = crossed - entr(truth) - entr(1 - truth)
         return (
             900 * (nn.relu(jnp.where(missing, 0, excess).mean(_FRAME)) + _LOSS_FLOOR)

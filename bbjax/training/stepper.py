@@ -47,11 +47,13 @@ class Stepper:
         self.step, self.state = int(state.step), spread(state, replicated(self._mesh))
 
     def set_pace(self, seconds_per_step: float) -> None:
-        """Compiles a dispatch of several steps, which fits evenly between logs and saves."""
+        """Compiles a dispatch of several steps, to fit between logs and saves, or refreshes."""
         most = min(self._feed.capacity, int(_DISPATCH_SECONDS / max(seconds_per_step, 1e-9)))
-        between = math.gcd(self._train.log_every, self._train.checkpoint_every)
-        burst = max((n for n in range(2, most + 1) if between % n == 0), default=1)
-        burst = min(most, soap.REFRESH_STEPS - 1) if self._picks else burst
+        if self._picks:
+            burst = min(most, soap.REFRESH_STEPS - 1)
+        else:
+            between = math.gcd(self._train.log_every, self._train.checkpoint_every)
+            burst = max((n for n in range(2, most + 1) if between % n == 0), default=1)
         if burst > 1 and (self._train.steps - self.step) * (1 - 1 / burst) >= _FEWEST_SAVED:
             self._burst = burst
             self._compile(burst, False if self._picks else None)
