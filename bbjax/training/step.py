@@ -110,7 +110,7 @@ def make_steps(
 
     in_graphs = train.graphs and jax.default_backend() == "gpu"
     options = {"xla_gpu_enable_command_buffer": gpu.IN_GRAPHS} if in_graphs else {}
-    options |= brisk(model)
+    options |= brisk()
     placing = {"static_argnums": (3, 4), "donate_argnums": 0, "out_shardings": replicated(mesh)}
     return jit_for(model, run, compiler_options=options, **placing)
 

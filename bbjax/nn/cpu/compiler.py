@@ -23,18 +23,16 @@ def jit_for(model: Any, function: Callable[..., Any], **arguments: Any) -> jax.s
     return jax.jit(function, compiler_options=options, **arguments)
 
 
-def brisk(model: Any) -> dict[str, Any]:
+def brisk() -> dict[str, Any]:
     """Options for a training step: no more optimising than pays."""
     given = "xla_backend_optimization_level" in os.environ.get("XLA_FLAGS", "")
     if given or jax.default_backend() != "cpu":
         return {}
-    if pass_clips(model):  # Its time goes into a library's products.
-        return quick_to_compile() | {"xla_backend_optimization_level": 1}
     return {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
 
 
 def quick_to_compile() -> dict[str, Any]:
-    """Options for a program that runs only once."""
+    """Options for a program that runs only once. They would slow a training step by a third."""
     if jax.default_backend() != "cpu":
         return {}
     older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
