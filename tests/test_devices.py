@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import time
+from unittest import mock
 
 import jax
 import numpy as np
@@ -137,3 +138,10 @@ def test_two_processes_resume_one_devices_run_stop_together_and_finish_it(cli, t
 )
 def test_a_cluster_is_checked_before_it_is_joined(given, message, refusal):
     assert message in refusal(*TINY, *given)
+
+
+def test_the_way_to_use_every_device_covers_the_stages_too(monkeypatch, caplog):
+    monkeypatch.setattr(jax, "device_count", lambda: 3)
+    train = TrainSettings(batch_size=6, stages=({"steps": 5, "train.batch_size": 4},))
+    devices.warn_of_idle(mock.Mock(size=2), train)
+    assert "those in train.stages multiples of 3" in caplog.text

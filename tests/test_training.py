@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 import bbjax
+from bbjax import worlds
 from bbjax.config.keys import TrainSettings
 from bbjax.config.reading import load_settings
 from bbjax.data.batches import Batches
 from bbjax.data.videos import Videos, videos_in
+from bbjax.models import build_model
 from bbjax.training import budget, progress, stepper
+from bbjax.training.devices import training_mesh
 from bbjax.training.optimizers import make_optimizer, make_schedule
 from bbjax.training.regimes import lesson_for
 from tests.helpers import CONFIGS, TINY, TINY_KEYS, flags, in_new_process, results
@@ -88,6 +91,29 @@ def test_minutes_become_steps_once(tmp_path, monkeypatch, caplog):
     clock = itertools.count(step=1.0)
     assert bbjax.train("convlstm:smoke", tmp_path, overrides=keys, report=False).log == run.log
     assert "train.minutes are spent" in caplog.text
+
+
+def test_minutes_on_a_quick_device_leave_room_for_long_dispatches(monkeypatch):
+    clock = itertools.count(step=2.0)
+    monkeypatch.setattr(budget, "time", mock.Mock(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(budget, "Stepper", lambda *_: mock.Mock(step=0))
+    keys = {"train.steps": 1000, "train.log_every": 37, "train.checkpoint_every": 101}
+    settings = load_settings("convlstm:smoke", TINY_KEYS | keys | {"train.minutes": 100})
+    train = budget.fitted_to_minutes(settings, worlds.open_source(settings)).train
+    # The trial makes 1 + 1 + 1 + 1 + 2 steps in 10 seconds; 3.6 times 37 and 101, up to a fifty.
+    assert (train.steps, train.log_every, train.checkpoint_every) == (3600, 150, 400)
+
+
+def test_a_spectral_step_is_compiled_as_well_as_any_other(monkeypatch):
+    monkeypatch.setattr(jax, "jit", jit := mock.Mock())
+    monkeypatch.setenv("XLA_FLAGS", "")
+    settings = load_settings("seq2seq")
+    stepper.make_steps(
+        build_model(settings.model, (60, 60, 1)), settings, training_mesh(settings.train), None
+    )
+    options = jit.call_args.kwargs["compiler_options"]
+    assert options.get("xla_cpu_use_fusion_emitters", True)
+    assert options.get("xla_backend_optimization_level", 3) >= 2
 
 
 def test_one_compiled_step_learns_through_every_level(tmp_path, monkeypatch):
