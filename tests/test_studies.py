@@ -1,5 +1,6 @@
 import csv
 import dataclasses
+import json
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from bbjax.studies.comparisons import group_table, seed_table
 from bbjax.studies.estimate import forward_operations
 from bbjax.studies.plan import read_study
 from tests.helpers import ROOT, TINY_KEYS, results, rows
+from tools import digits_page
 
 ON_BALLS = {
     "protocol": {"balls": {"count": 3}, "context": 4, "horizon": 4},
@@ -110,6 +112,18 @@ def test_a_study_has_a_result_for_each_run_on_the_videos_that_it_names(study):
     for run in read_study(study, {})[1]:
         stored = read_json(ROOT / "results" / study / f"{run.name}.json")["config"]
         assert stored["eval"].items() <= run.settings.to_dict()["eval"].items()
+
+
+def test_the_contest_takes_the_recipes_that_won_on_validation():
+    assert len(read_study("contest:smoke", {})[1]) == 10
+    for run in read_study("contest", {})[1]:
+        model, world = run.name.split("-")
+        trial = digits_page.chosen(digits_page.trials()[world, model])
+        won = read_json(ROOT / "results" / "contest" / f"{run.name}-{trial}.json")["config"]
+        now = json.loads(json.dumps(run.settings.to_dict()))
+        assert (won["eval"]["split"], now["train"]["minutes"]) == ("validation", 30)
+        assert now["model"] == won["model"]
+        assert now["train"]["learning_rate"] == won["train"]["learning_rate"]
 
 
 def test_the_estimate_counts_a_dense_models_arithmetic():

@@ -11,16 +11,32 @@ from bbjax.tables import Table, number, with_error
 from bbjax.worlds.digits.presentation import PUBLISHED
 from tools.results_page import PUBLISHED_BY_NAME, RESULTS, markdown, study_records
 
+_MSE = {"balls": "mse", "digits": "mse_per_frame"}
 _METRICS = ("mse_per_frame", "mae_per_frame", "ssim_range_2")
 
 
 def contest() -> dict[str, Records]:
     """By world, and then by model."""
     found: dict[str, dict] = {"balls": {}, "digits": {}}
-    for name, record in study_records("contest:quick", "contest").items():
+    for name, record in study_records("contest").items():
         model, _, world = name.partition("-")
         found[world][model] = record
     return found
+
+
+def trials() -> dict[tuple[str, str], dict[str, float]]:
+    """Validation rollout errors, by world and model, and then by trial."""
+    found: dict[tuple[str, str], dict[str, float]] = {}
+    for name, record in study_records("contest:tuning", "contest").items():
+        model, world, trial = name.split("-")
+        found.setdefault((world, model), {})[trial] = record["rollout"][_MSE[world]]["mean"]
+    return found
+
+
+def chosen(errors: dict[str, float]) -> str:
+    """The best trial; or the larger model if it is within 5%, since it gains more from time."""
+    best = min(errors, key=errors.__getitem__)
+    return "larger" if errors["larger"] <= 1.05 * errors[best] else best
 
 
 def shipped_table() -> str:
@@ -49,7 +65,7 @@ def contest_table() -> str:
         ("simvp", "digits"): PUBLISHED["SimVP-gSTA"][1],
         ("predrnn", "digits"): PUBLISHED["PredRNN"][1],
     }
-    for world, metric in (("balls", "mse"), ("digits", "mse_per_frame")):
+    for world, metric in _MSE.items():
         for model, run in worlds[world].items():
             theirs = published.get((model, world))
             budget = (
@@ -64,6 +80,14 @@ def contest_table() -> str:
         rows.append([world, "mean frame", "", "", "", *scores, ""])
     header = ["world", "model", "parameters", "steps", "minutes", "1-step MSE", "rollout MSE"]
     return markdown(Table("", [*header, "published, full size"], rows))
+
+
+def tuning_table() -> str:
+    rows = []
+    for (world, model), errors in trials().items():
+        cells = (f"**{v:.1f}**" if k == chosen(errors) else f"{v:.1f}" for k, v in errors.items())
+        rows.append([world, f"`{model}`", *cells])
+    return markdown(Table("", ["world", "model", *errors], rows))
 
 
 def contest_figure() -> Figure:
@@ -83,7 +107,7 @@ def contest_figure() -> Figure:
 
 
 def tables() -> list[str]:
-    return [shipped_table(), contest_table()]
+    return [shipped_table(), contest_table(), tuning_table()]
 
 
 if __name__ == "__main__":

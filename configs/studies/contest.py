@@ -1,13 +1,15 @@
 """Five models, each with the same training time, on bouncing balls and on Moving MNIST.
 
-    bbjax study --config=contest          # 30 minutes each
-    bbjax study --config=contest:quick    # 5 minutes each
+    bbjax study --config=contest           # 30 minutes each
+    bbjax study --config=contest:half      # 15 minutes each; :quick has 5
+    bbjax study --config=contest:tuning    # three short trials of each, on validation
 
 docs/digits.md has the table, and how the recipes were chosen.
 """
 
 from typing import Any
 
+from bbjax.config.reading import load_settings
 from bbjax.studies.plan import variant_of
 
 _MUON = {"train.optimizer": "muon", "train.clip_norm": 1.0, "train.schedule": "linear"}
@@ -37,23 +39,50 @@ _ARMS: dict[str, dict[str, dict[str, Any]]] = {
 }
 _BALLS = {"data.source": "tfds", "data.size": 60, "data.frames": 40, "eval.horizon": 20}
 _WORLDS = {"balls": _BALLS, "digits": {"data.source": "digits"}}
+_LARGER: dict[str, dict[str, Any]] = {
+    "seq2seq": {"model.channels": (72, 72)},
+    "simvp": {"model.hidden": 192, "model.width": 32},
+    "predrnn": {"model.width": 48},
+    "steady": {"model.width": 64, "model.coarse_width": 128},
+    "flow": {"model.width": 48},
+}
+# The trial that an arm takes from `contest:tuning`, where that is not "quick".
+_CHOSEN = dict.fromkeys(("flow-balls", "steady-digits", "flow-digits"), "larger")
+_TRIAL = {"train.checkpoint_every": 1000, "eval.videos": 200, "eval.split": "validation"}
 
 
 def get_config(variant: str = "") -> list[dict[str, Any]]:
-    size, minutes = variant_of(variant, full=("quick", 30), quick=("quick", 5), smoke=("smoke", 0))
+    minutes = variant_of(variant, full=30, half=15, quick=5, tuning=2.5, smoke=0)
     shared = {"eval.context": 10, "eval.window_stride": 15, "eval.long_videos": 0}
     if minutes:  # With the steps that fit, that makes ten checkpoints.
         shared |= {"train.minutes": minutes, "train.steps": 1000}
         shared |= {"train.checkpoint_every": 100, "train.log_every": 25}
         shared |= {"train.validation_videos": 32, "eval.videos": 400}
         shared |= {"data.train_videos": 6000, "data.test_videos": 1200}
-    return [
-        {
-            "name": f"{model}-{world}",
-            "config": f"{model}:{size}",
-            "overrides": _WORLDS[world] | shared | changes,
-            "groups": [world],
-        }
-        for world, arms in _ARMS.items()
-        for model, changes in arms.items()
-    ]
+    arms = []
+    for world, recipes in _ARMS.items():
+        for model, recipe in recipes.items():
+            name, trials = f"{model}-{world}", _trials(model, recipe)
+            if variant == "tuning":
+                runs = {f"{name}-{trial}": changes | _TRIAL for trial, changes in trials.items()}
+            else:
+                runs = {name: trials[_CHOSEN.get(name, "quick")] if minutes else recipe}
+            arms += [
+                {
+                    "name": run,
+                    "config": f"{model}:{'quick' if minutes else 'smoke'}",
+                    "overrides": _WORLDS[world] | shared | changes,
+                    "groups": [world],
+                }
+                for run, changes in runs.items()
+            ]
+    return arms
+
+
+def _trials(model: str, recipe: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    rate = recipe.get("train.learning_rate", load_settings(f"{model}:quick").train.learning_rate)
+    return {
+        "quick": recipe,
+        "gentler": recipe | {"train.learning_rate": round(0.4 * rate, 6)},
+        "larger": recipe | _LARGER[model],
+    }
