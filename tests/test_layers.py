@@ -107,7 +107,9 @@ def test_tying_is_a_projection_with_the_right_gradient():
     matrix, direction = normal(2, 18, 16)
     once, gradient_of = jax.vjp(tie, matrix)
     np.testing.assert_allclose(tie(once), once, atol=1e-6)
-    assert len(np.unique(np.round(once, 5))) == 18 * 16 // 8
+    # Tied values differ in their last bits, by the order of a sum, so rounding could part them.
+    distinct = 1 + np.sum(np.diff(np.sort(np.ravel(once))) > 1e-6)
+    assert distinct == 18 * 16 // 8
     slope = np.vdot(gradient_of(matrix)[0], direction)
     assert slope == pytest.approx(np.vdot(matrix, tie(direction)), rel=1e-4)
     by_feature = matrix[:1].reshape(2, 8).mean(1).repeat(8)
