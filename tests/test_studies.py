@@ -116,9 +116,10 @@ def test_a_study_has_a_result_for_each_run_on_the_videos_that_it_names(study):
 
 def test_the_contest_takes_the_recipes_that_won_on_validation():
     assert len(read_study("contest:smoke", {})[1]) == 10
+    trials = digits_page.trials()
     for run in read_study("contest", {})[1]:
         model, world = run.name.split("-")
-        trial = digits_page.chosen(digits_page.trials()[world, model])
+        trial = digits_page.chosen(trials[world, model])
         won = read_json(ROOT / "results" / "contest" / f"{run.name}-{trial}.json")["config"]
         now = json.loads(json.dumps(run.settings.to_dict()))
         assert (won["eval"]["split"], now["train"]["minutes"]) == ("validation", 30)
