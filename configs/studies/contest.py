@@ -59,30 +59,32 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
         shared |= {"train.checkpoint_every": 100, "train.log_every": 25}
         shared |= {"train.validation_videos": 32, "eval.videos": 400}
         shared |= {"data.train_videos": 6000, "data.test_videos": 1200}
-    arms = []
-    for world, recipes in _ARMS.items():
-        for model, recipe in recipes.items():
-            name, trials = f"{model}-{world}", _trials(model, recipe)
-            if variant == "tuning":
-                runs = {f"{name}-{trial}": changes | _TRIAL for trial, changes in trials.items()}
-            else:
-                runs = {name: trials[_CHOSEN.get(name, "quick")] if minutes else recipe}
-            arms += [
-                {
-                    "name": run,
-                    "config": f"{model}:{'quick' if minutes else 'smoke'}",
-                    "overrides": _WORLDS[world] | shared | changes,
-                    "groups": [world],
-                }
-                for run, changes in runs.items()
-            ]
-    return arms
+    return [
+        {
+            "name": name,
+            "config": f"{model}:{'quick' if minutes else 'smoke'}",
+            "overrides": _WORLDS[world] | shared | changes,
+            "groups": [world],
+        }
+        for world, recipes in _ARMS.items()
+        for model in recipes
+        for name, changes in _runs(model, world, variant).items()
+    ]
 
 
-def _trials(model: str, recipe: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    rate = recipe.get("train.learning_rate", load_settings(f"{model}:quick").train.learning_rate)
-    return {
-        "quick": recipe,
-        "gentler": recipe | {"train.learning_rate": round(0.4 * rate, 6)},
-        "larger": recipe | _LARGER[model],
-    }
+def _runs(model: str, world: str, variant: str) -> dict[str, dict[str, Any]]:
+    name, recipe = f"{model}-{world}", _ARMS[world][model]
+    if variant == "tuning":
+        trials = ("quick", "gentler", "larger")
+        return {f"{name}-{trial}": _tried(model, recipe, trial) | _TRIAL for trial in trials}
+    if variant == "smoke":
+        return {name: recipe}
+    return {name: _tried(model, recipe, _CHOSEN.get(name, "quick"))}
+
+
+def _tried(model: str, recipe: dict[str, Any], trial: str) -> dict[str, Any]:
+    if trial == "gentler":
+        own = load_settings(f"{model}:quick").train.learning_rate
+        rate = recipe.get("train.learning_rate", own)
+        return recipe | {"train.learning_rate": round(0.4 * rate, 6)}
+    return recipe | _LARGER[model] if trial == "larger" else recipe
