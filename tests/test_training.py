@@ -81,16 +81,32 @@ def test_one_cycle_has_pytorchs_rates_and_momenta():
     )
 
 
-def test_minutes_become_steps_once(tmp_path, monkeypatch, caplog):
-    clock = itertools.count(step=2.0)  # Each look at it takes two seconds.
+def test_a_run_slower_than_its_trial_still_ends_with_its_minutes(tmp_path, monkeypatch, caplog):
+    clock = itertools.count(step=2.0)  # A step of the trial takes two seconds, so 24 fit.
     monkeypatch.setattr(budget, "time", mock.Mock(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(progress.Progress, "tick", tick := mock.Mock())
+    slower = mock.Mock(monotonic=lambda: 3.4 * tick.call_count)
+    monkeypatch.setattr(progress, "time", slower)
+    monkeypatch.setattr(stepper, "make_steps", compiled := mock.Mock(wraps=stepper.make_steps))
     keys = TINY_KEYS | {"train.minutes": 0.8}
     caplog.set_level("INFO", "bbjax")
     run = bbjax.train("convlstm:smoke", tmp_path, overrides=keys, report=False)
-    assert [row["step"] for row in run.log if "rollout_mse" in row] == [12, 24]
-    clock = itertools.count(step=1.0)
+    saves = [(row["step"], row["wall_seconds"]) for row in run.log if "rollout_mse" in row]
+    assert saves == [(12, 40.8), (14, 47.6)]
+    assert [call.args[1].train.steps for call in compiled.call_args_list[1:]] == [24, 14]
+    assert run.results["config"]["train"]["steps"] == 14
     assert bbjax.train("convlstm:smoke", tmp_path, overrides=keys, report=False).log == run.log
     assert "train.minutes are spent" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("seconds_per_step", "steps"), [(0.5, 1180), (0.6, 1000), (0.8, 738), (2.0, 501)]
+)
+def test_minutes_are_refitted_when_the_end_is_far_off(seconds_per_step, steps):
+    keys = {"train.minutes": 10, "train.steps": 1000, "train.level_steps": 500}
+    log = [{"step": step, "wall_seconds": 10 + seconds_per_step * step} for step in (100, 500)]
+    train = budget.refitted(load_settings("convlstm:smoke", keys), log).train
+    assert (train.steps, train.level_steps) == (steps, steps // 2)
 
 
 def test_minutes_on_a_quick_device_leave_room_for_long_dispatches(monkeypatch):

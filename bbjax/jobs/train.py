@@ -59,6 +59,7 @@ def train(
         if settings.train.minutes and not earlier:
             settings = fitted_to_minutes(settings, source)
         loop.train(model, settings, source, run, callback)
+        settings = run.with_own_start(settings)  # `train.minutes` may have changed the steps.
         predictor = open_trained(run.folder).predictor()
         devices.leave_cluster()
         scored = (

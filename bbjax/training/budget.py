@@ -3,10 +3,11 @@
 import dataclasses
 import logging
 import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bbjax.allocator import keeping_memory
-from bbjax.config.keys import MAX_COUNT, Settings
+from bbjax.config.keys import MAX_COUNT, Settings, TrainSettings
 from bbjax.data.source import Source
 from bbjax.models import build_model
 from bbjax.runs.folder import FITTED
@@ -19,6 +20,7 @@ from bbjax.training.stepper import Stepper
 log = logging.getLogger(__name__)
 
 _TRIAL_SHARE, _LONGEST_TRIAL_SECONDS = 0.02, 10
+_SLACK_SHARE, _LEAST_SLACK_SECONDS = 0.02, 30  # A new count of steps costs a compilation.
 _FEW_VIDEOS = 64
 _ROUND_STEPS = 50  # A GPU's dispatch has to divide the steps between logs, and between saves.
 _WARM_STEPS = 6  # The first are slower: memory is new, and SOAP refreshes in each.
@@ -52,3 +54,27 @@ def fitted_to_minutes(settings: Settings, source: Source) -> Settings:
         fitted |= {name: -(-fitted[name] // _ROUND_STEPS) * _ROUND_STEPS for name in pauses}
     log.info("%s steps fit in %g minutes here.", f"{fitted['steps']:,}", train.minutes)
     return dataclasses.replace(settings, train=dataclasses.replace(train, **fitted))
+
+
+def refitted(settings: Settings, rows: Sequence[Mapping[str, Any]]) -> Settings:
+    """Corrects the steps by the log so far, since a machine seldom keeps the pace of a trial."""
+    train = settings.train
+    steps = round(devices.largest_anywhere(_steps_in_time(train, rows))[0])
+    if steps in (0, train.steps):
+        return settings
+    levels = min(MAX_COUNT, max(1, round(train.level_steps * steps / train.steps)))
+    log.info("At this pace, %s steps fit in %g minutes.", f"{steps:,}", train.minutes)
+    train = dataclasses.replace(train, steps=steps, level_steps=levels)
+    return dataclasses.replace(settings, train=train)
+
+
+def _steps_in_time(train: TrainSettings, rows: Sequence[Mapping[str, Any]]) -> int:
+    """Zero, if the steps may stay as they are."""
+    if len(rows) < 2:  # The first row's time includes compiling.
+        return 0
+    step, spent, budget = rows[-1]["step"], rows[-1]["wall_seconds"], 60 * train.minutes
+    pace = (spent - rows[0]["wall_seconds"]) / (step - rows[0]["step"])
+    late = spent + pace * (train.steps - step) - budget
+    if pace <= 0 or abs(late) <= max(_LEAST_SLACK_SECONDS, _SLACK_SHARE * budget):
+        return 0
+    return int(min(MAX_COUNT, step + max(1, round((budget - spent) / pace))))

@@ -1,5 +1,6 @@
 """The training loop: resume, step, validate, save."""
 
+import dataclasses
 import functools
 import logging
 import math
@@ -28,6 +29,7 @@ from bbjax.runs.predictor import Predictor
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random
 from bbjax.runs.trained import borrow_weights
 from bbjax.training import devices
+from bbjax.training.budget import refitted
 from bbjax.training.feeds import feed_of
 from bbjax.training.memory import explaining_exhaustion, require_fitting
 from bbjax.training.progress import Callback, Progress
@@ -174,6 +176,8 @@ def _run_steps(
                     failed = not np.isfinite([row["one_step_mse"], row["rollout_mse"]]).all()
                     save(state, None if failed else row.get(f"{train.select}_mse", -step))
                 progress.call_back(save.wait)
+                if train.minutes and saving and step < end and not stop:
+                    end = _keep_time(stepper, run, progress)
                 progress.restart_clock(step)
             if stop:
                 if not saving:
@@ -181,6 +185,18 @@ def _run_steps(
                 save.wait()
                 log.warning("Stopped and saved at step %d. The same command resumes.", step)
                 raise Interrupted(int(stop))
+
+
+def _keep_time(stepper: Stepper, run: Run, progress: Progress) -> int:
+    """Returns the step at which `train.minutes` will be spent."""
+    first = devices.is_first_process()
+    settings = refitted(stepper.settings, run.rows() if first else [])
+    if settings is not stepper.settings:
+        if first:
+            write_text(run.config, dataclasses.replace(run.recipe(), settings=settings).to_json())
+        stepper.follow(settings)
+        progress.follow(settings)
+    return settings.train.steps
 
 
 def _next_pause(step: int, start: int, train: TrainSettings) -> int:

@@ -61,6 +61,11 @@ class Progress(contextlib.ExitStack):
         if self._bar.disable and time.monotonic() - self._spoke > _QUIET_SECONDS:
             self._say(self._step, "training", self.seconds_per_step(self._step))
 
+    def follow(self, settings: Settings) -> None:
+        """Counts towards another last step."""
+        self._settings, self._train = settings, settings.train
+        self._bar.total = settings.train.steps
+
     def restart_clock(self, step: int) -> None:
         """Leaves what has just happened, such as compiling or saving, out of the speed."""
         self._mark = (step, time.monotonic())
@@ -117,6 +122,8 @@ class Progress(contextlib.ExitStack):
 
 def _shortcuts(settings: Settings) -> list[str]:
     name, _, variant = settings.name.partition(":")
+    if settings.train.minutes:
+        return ["lower train.minutes"]
     tips = [f"use --config={name}:quick"] * (variant != "quick") + ["lower train.steps"]
     if settings.data.path:
         tips.append(f"{'lower' if settings.train.crop else 'set'} train.crop")

@@ -25,12 +25,14 @@ class Stepper:
     Attributes:
         state: The latest, on every device.
         step: Its step, known without asking the devices.
+        settings: Those that its programs were compiled for.
     """
 
     def __init__(
         self, model: Model, settings: Settings, mesh: Mesh, feed: feeds.Feed, state: TrainState
     ) -> None:
-        self._feed, self._train, self._mesh, self._burst = feed, settings.train, mesh, 1
+        self._model, self._feed, self._mesh, self._burst = model, feed, mesh, 1
+        self.settings = settings
         self._figures: list[dict[str, Any]] = []
         self._shapes = jax.tree.map(
             lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=replicated(mesh)),
@@ -46,15 +48,23 @@ class Stepper:
     def start_from(self, state: TrainState) -> None:
         self.step, self.state = int(state.step), spread(state, replicated(self._mesh))
 
+    def follow(self, settings: Settings) -> None:
+        """Compiles again, for a schedule of another length."""
+        self.settings = settings
+        self._steps = make_steps(self._model, settings, self._mesh, self._feed.cut)
+        for count, refresh in self._programs:
+            self._compile(count, refresh)
+
     def set_pace(self, seconds_per_step: float) -> None:
         """Compiles a dispatch of several steps, to fit between logs and saves, or refreshes."""
+        train = self.settings.train
         most = min(self._feed.capacity, int(_DISPATCH_SECONDS / max(seconds_per_step, 1e-9)))
         if self._picks:
             burst = min(most, soap.REFRESH_STEPS - 1)
         else:
-            between = math.gcd(self._train.log_every, self._train.checkpoint_every)
+            between = math.gcd(train.log_every, train.checkpoint_every)
             burst = max((n for n in range(2, most + 1) if between % n == 0), default=1)
-        if burst > 1 and (self._train.steps - self.step) * (1 - 1 / burst) >= _FEWEST_SAVED:
+        if burst > 1 and (train.steps - self.step) * (1 - 1 / burst) >= _FEWEST_SAVED:
             self._burst = burst
             self._compile(burst, False if self._picks else None)
 
