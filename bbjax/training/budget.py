@@ -46,9 +46,7 @@ def fitted_to_minutes(settings: Settings, source: Source) -> Settings:
         while seconds < enough:
             seconds, steps = seconds + timed(more := max(1, steps // 2)), steps + more
     ratio = 60 * train.minutes * steps / seconds / train.steps
-    fitted: dict[str, Any] = {
-        name: min(MAX_COUNT, max(1, round(ratio * getattr(train, name)))) for name in FITTED
-    }
+    fitted: dict[str, Any] = {name: _count(ratio * getattr(train, name)) for name in FITTED}
     if fitted["log_every"] >= 2 * _ROUND_STEPS:
         pauses = ("log_every", "checkpoint_every")
         fitted |= {name: -(-fitted[name] // _ROUND_STEPS) * _ROUND_STEPS for name in pauses}
@@ -62,7 +60,7 @@ def refitted(settings: Settings, rows: Sequence[Mapping[str, Any]]) -> Settings:
     steps = round(devices.largest_anywhere(_steps_in_time(train, rows))[0])
     if steps in (0, train.steps):
         return settings
-    levels = min(MAX_COUNT, max(1, round(train.level_steps * steps / train.steps)))
+    levels = _count(train.level_steps * steps / train.steps)
     log.info("At this pace, %s steps fit in %g minutes.", f"{steps:,}", train.minutes)
     train = dataclasses.replace(train, steps=steps, level_steps=levels)
     return dataclasses.replace(settings, train=train)
@@ -77,4 +75,8 @@ def _steps_in_time(train: TrainSettings, rows: Sequence[Mapping[str, Any]]) -> i
     late = spent + pace * (train.steps - step) - budget
     if pace <= 0 or abs(late) <= max(_LEAST_SLACK_SECONDS, _SLACK_SHARE * budget):
         return 0
-    return int(min(MAX_COUNT, step + max(1, round((budget - spent) / pace))))
+    return _count(step + max(1, (budget - spent) / pace))
+
+
+def _count(steps: float) -> int:
+    return min(MAX_COUNT, max(1, round(steps)))

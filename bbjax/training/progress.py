@@ -38,11 +38,11 @@ class Progress(contextlib.ExitStack):
         self, run: Run, settings: Settings, start: int, devices: int, callback: Callback | None
     ) -> None:
         super().__init__()
-        self._run, self._settings, self._train = run, settings, settings.train
+        self._run, self._settings = run, settings
         self._devices, self._writes, self._board = devices, is_first_process(), None
         self._callback, self.frames_per_step, self.mse = callback, 0, (1.0, "MSE")
         if self._writes:
-            if self._train.tensorboard:
+            if settings.train.tensorboard:
                 self._board = self.enter_context(_tensorboard(run, start))
             run.rewind_log(start)
         earlier = run.rows()
@@ -52,7 +52,7 @@ class Progress(contextlib.ExitStack):
             from tqdm.contrib.logging import logging_redirect_tqdm  # In a notebook it would warn.
 
             self.enter_context(logging_redirect_tqdm([logging.getLogger("bbjax")]))
-        shown = {"total": self._train.steps, "initial": start, "unit": "step", "smoothing": 0.02}
+        shown = {"total": settings.train.steps, "initial": start, "unit": "step", "smoothing": 0.02}
         self._bar = self.enter_context(bar(None, not self._writes, **shown))
 
     def tick(self, steps: int = 1) -> None:
@@ -63,8 +63,7 @@ class Progress(contextlib.ExitStack):
 
     def follow(self, settings: Settings) -> None:
         """Counts towards another last step."""
-        self._settings, self._train = settings, settings.train
-        self._bar.total = settings.train.steps
+        self._settings, self._bar.total = settings, settings.train.steps
 
     def restart_clock(self, step: int) -> None:
         """Leaves what has just happened, such as compiling or saving, out of the speed."""
@@ -114,7 +113,7 @@ class Progress(contextlib.ExitStack):
 
     def _say(self, step: int, summary: str, seconds_per_step: float) -> None:
         left, self._spoke = duration(self._seconds_left(step, seconds_per_step)), time.monotonic()
-        log.info("Step %d/%d: %s; %s left.", step, self._train.steps, summary, left)
+        log.info("Step %d/%d: %s; %s left.", step, self._settings.train.steps, summary, left)
 
     def _seconds_left(self, step: int, seconds_per_step: float) -> float:
         return seconds_per_step * frames_left(self._settings, step) / self.frames_per_step
