@@ -1,6 +1,7 @@
 """A study's config, as the list of its runs."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,7 +37,7 @@ class Planned:
     inspect: bool
     model: str = ""
 
-    @property
+    @functools.cached_property
     def settings(self) -> Settings:
         return load_settings(self.config, self.overrides)
 
