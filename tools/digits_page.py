@@ -100,8 +100,9 @@ def contest_figure() -> Figure:
     for panel, published in zip(figure.axes, marks, strict=True):
         for name, value in published.items():
             panel.axhline(value, color="0.45", ls="--", lw=1)
-            place = {"transform": panel.get_yaxis_transform(), "ha": "right", "va": "top"}
-            panel.text(1, 0.98 * value, f"{name}, published (test)", size=8, color="0.3", **place)
+            place = {"transform": panel.get_yaxis_transform(), "va": "top"}
+            label = f"{name}, published (test)"
+            panel.text(0.02, 0.98 * value, label, size=8, color="0.3", **place)
         panel.margins(y=0.1)
     return figure
 
