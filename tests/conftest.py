@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 
@@ -21,6 +22,10 @@ os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Pytest would spend seconds on collecting JAX's traces, just before it exits.
 
 
 @pytest.fixture(scope="session", autouse=True)
