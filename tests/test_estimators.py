@@ -41,7 +41,9 @@ def estimate(model, variables, video, copies):
         given = variables | {"params": params}
         return model.apply(given, clips, lesson, method="loss", mutable=["nvil"])
 
-    return jax.jit(jax.value_and_grad(loss, has_aux=True))(variables["params"])
+    optimised = {"xla_backend_optimization_level": 2}  # Here the draws cost more than compiling.
+    gradient = jax.jit(jax.value_and_grad(loss, has_aux=True), compiler_options=optimised)
+    return gradient(variables["params"])
 
 
 def relative_error(found, exact):
