@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
 from benchmarks import in_jax
 from benchmarks.case import TOLERANCE, largest_difference
 from benchmarks.timing import in_turns

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 import bbjax
-from bbjax.config.reading import load_settings
-from bbjax.data.videos import to_bytes
+from bbjax.api.configs import load_settings
+from bbjax.datasets.trajectories import to_bytes
 from bbjax.files import read_json, to_json, write_text
-from bbjax.machine import hardware, versions
 from bbjax.main import main as bbjax_main
+from bbjax.nn.machine import hardware, versions
 from bbjax.runs.predictor import Predictor
 from benchmarks import in_jax
 from benchmarks.timing import in_turns

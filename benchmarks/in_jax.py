@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 import bbjax
 from bbjax.config.keys import Settings
 from bbjax.models import build_model, init_variables
-from bbjax.models.flow import Flow, drawn_leads
+from bbjax.models.flow.model import Flow, drawn_leads
 from bbjax.nn.products import product
 from bbjax.nn.symmetry import folded
 from bbjax.nn.unet import Weights

@@ -18,12 +18,12 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
-from bbjax import worlds
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
+from bbjax.datasets import open as worlds
 from bbjax.files import read_json, to_json, write_text
-from bbjax.machine import versions
+from bbjax.metrics.tables import Table, as_text
 from bbjax.models import build_model
-from bbjax.tables import Table, as_text
+from bbjax.nn.machine import versions
 from bbjax.training import devices, feeds, step
 from benchmarks.thunks import counts
 

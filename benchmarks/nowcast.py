@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import bbjax
+from bbjax.datasets.rain.simulation import Rain
 from bbjax.files import to_json, write_text
-from bbjax.machine import hardware
-from bbjax.worlds.rain.simulation import Rain
+from bbjax.nn.machine import hardware
 from benchmarks.timing import in_turns
 from examples.radar_table import by_model, by_pysteps
 

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bbjax import worlds
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
+from bbjax.api.quiet import quiet_libraries
+from bbjax.datasets import open as worlds
 from bbjax.files import to_json, write_text
-from bbjax.machine import hardware, versions
-from bbjax.quiet import quiet_libraries
+from bbjax.nn.machine import hardware, versions
 from bbjax.runs.folder import Run
 from bbjax.training.loop import checked_model, train
 from benchmarks import in_jax

@@ -17,7 +17,7 @@ import optax
 
 import bbjax
 from bbjax.files import to_json, write_text
-from bbjax.machine import hardware, versions
+from bbjax.nn.machine import hardware, versions
 from benchmarks.timing import spread
 
 _BATCH, _STEPS, _ROUNDS = 8, 40, 15

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bbjax.files import read_json, to_json, write_text
-from bbjax.tables import Table, as_text
+from bbjax.metrics.tables import Table, as_text
 
 # At their published sizes, SimVP and PredRNN would take a CPU hours.
 MODELS = ("steady", "flow", "simvp:quick", "predrnn:quick")
@@ -62,7 +62,7 @@ def _flags(precisions: list[str]) -> argparse.Namespace:
 def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
     # Each contender's process imports this module again, and must not load the other framework.
-    from bbjax.machine import hardware, versions
+    from bbjax.nn.machine import hardware, versions
     from benchmarks.contest import agreement, measure, peak, precisions
 
     flags, began = _flags(precisions()), time.monotonic()

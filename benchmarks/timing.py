@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from bbjax.allocator import keeping_memory
+from bbjax.training.allocator import keeping_memory
 
 Contender = tuple[str, str, tuple[Any, ...]]  # A module, its function that makes a task, arguments.
 

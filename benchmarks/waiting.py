@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from bbjax.files import to_json, write_text
-from bbjax.machine import hardware, versions
+from bbjax.nn.machine import hardware, versions
 from benchmarks.timing import spread
 
 _BBJAX = (sys.executable, "-m", "bbjax.main")

@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import bbjax
-from bbjax.worlds.rain.simulation import Rain
+from bbjax.datasets.rain.simulation import Rain
 
 _RATES = (0.5, 1.0, 2.0, 4.0)  # In mm/h.
 

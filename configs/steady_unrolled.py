@@ -8,7 +8,7 @@ Its `:quick` goes on from `steady:quick`. docs/steady.md has the scores.
 
 from ml_collections import ConfigDict
 
-from bbjax.config import read_config
+from bbjax.api.configs import read_config
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import bbjax
-from bbjax.data.field_scores import crps_sums, csi_sums, error_sums
-from bbjax.machine import hardware
+from bbjax.metrics.fields import crps_sums, csi_sums, error_sums
+from bbjax.nn.machine import hardware
 
 STARTS, MINUTES, MEMBERS, DRY_DECIBELS = (9, 18, 27), (30, 60), 8, -15.0
 Method = Callable[[np.ndarray, int], np.ndarray]  # Past `[T, H, W]` in mm/h, to the next steps.

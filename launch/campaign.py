@@ -17,9 +17,9 @@ import jax
 
 import bbjax
 from bbjax import api
-from bbjax.config import bundled_configs, load_settings
+from bbjax.api.configs import bundled_configs, load_settings
 from bbjax.files import read_json, to_json, write_text
-from bbjax.machine import hardware, versions
+from bbjax.nn.machine import hardware, versions
 from bbjax.runs.trained import BUNDLED_DIR
 from launch import device_check
 

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 import bbjax
-from bbjax import worlds
-from bbjax.config import load_settings
-from bbjax.machine import hardware
+from bbjax.api.configs import load_settings
+from bbjax.datasets import open as worlds
 from bbjax.models import build_model
-from bbjax.models.binary import BinaryModel
+from bbjax.models.paper.binary import BinaryModel
 from bbjax.nn import gpu
+from bbjax.nn.machine import hardware
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import open_trained
 from bbjax.training.gradient import make_gradient

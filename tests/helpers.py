@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import xarray as xr
 
-from bbjax import worlds
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
+from bbjax.datasets import open as worlds
 from bbjax.models import build_model
 from bbjax.training.step import fresh_variables
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.worlds.balls import suite
-from bbjax.worlds.balls.arena import Arena
-from bbjax.worlds.balls.arena_measures import ArenaMeasures
-from bbjax.worlds.balls.discs import discs_in
-from bbjax.worlds.balls.physics import Rules, substep, trajectory
-from bbjax.worlds.balls.scenes import curtain_columns, scene
-from bbjax.worlds.balls.tracking import match
-from bbjax.worlds.base import generators
+from bbjax.datasets.balls import suite
+from bbjax.datasets.balls.arena import Arena
+from bbjax.datasets.balls.arena_measures import ArenaMeasures
+from bbjax.datasets.balls.discs import discs_in
+from bbjax.datasets.balls.physics import Rules, substep, trajectory
+from bbjax.datasets.balls.scenes import curtain_columns, scene
+from bbjax.datasets.balls.tracking import match
+from bbjax.datasets.world import generators
 from tests.helpers import split_of
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bbjax.data.io.writer import Piece, write_videos
+from bbjax.datasets.io.writer import Piece, write_videos
 from bbjax.errors import UserError
 from tests.helpers import TINY, drifting
 from tests.test_reader import save, save_frames

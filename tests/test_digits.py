@@ -9,16 +9,16 @@ import pytest
 from skimage.metrics import structural_similarity
 
 import bbjax
-from bbjax import worlds
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
+from bbjax.datasets import open as worlds
+from bbjax.datasets.digits import images
+from bbjax.datasets.digits.simulation import Digits
 from bbjax.files import read_json
-from bbjax.nn.layering import separate
+from bbjax.models.layered.layers import separate
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import open_trained
 from bbjax.training.devices import training_mesh
 from bbjax.training.feeds import feed_of
-from bbjax.worlds.digits import images
-from bbjax.worlds.digits.simulation import Digits
 from tests.helpers import ROOT
 
 FEW = {"data.test_videos": 3, "data.train_videos": 2, "eval.long_videos": 0}

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.data.field_scores import crps_sums
-from bbjax.nn.covers import find_covers
+from bbjax.metrics.fields import crps_sums
+from bbjax.models.steady.occluders import find_covers
 from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
 from tests.helpers import drifting, split_of, untrained

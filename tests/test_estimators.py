@@ -11,8 +11,8 @@ from jax.scipy.special import logsumexp
 
 from bbjax.models import init_variables
 from bbjax.models.base import Lesson
-from bbjax.models.dtsbn import DTSBN
-from bbjax.models.rtrbm import RBM, RTRBM
+from bbjax.models.paper.dtsbn import DTSBN
+from bbjax.models.paper.rtrbm import RBM, RTRBM
 from bbjax.runs.predictor import Predictor
 from tests.helpers import shaken
 

@@ -10,27 +10,27 @@ import pytest
 from optax.contrib import MuonDimensionNumbers
 
 import bbjax
-from bbjax.config.reading import load_settings
-from bbjax.data.batches import Batches
-from bbjax.data.scaling import Channel, Scale
-from bbjax.data.videos import Video, Videos, videos_in
+from bbjax.api.configs import load_settings
+from bbjax.datasets.open import open_source
+from bbjax.datasets.scaling import Channel, Scale
+from bbjax.datasets.trajectories import Trajectories, Video, videos_in
 from bbjax.models import build_model
 from bbjax.nn import gpu
 from bbjax.nn.cells import Stack
 from bbjax.nn.convolution import plain_convolution
-from bbjax.nn.cpu.depthwise import cpu_depthwise, plain_depthwise
-from bbjax.nn.cpu.spectral import Packing
-from bbjax.nn.cpu.winograd import suits_winograd, winograd
+from bbjax.nn.kernels.depthwise import cpu_depthwise, plain_depthwise
+from bbjax.nn.kernels.spectral import Packing
+from bbjax.nn.kernels.winograd import suits_winograd, winograd
 from bbjax.nn.rollout import rollout
 from bbjax.runs.predictor import Predictor
 from bbjax.training import feeds, memory, progress, stepper
+from bbjax.training.batches import Batches
 from bbjax.training.devices import training_mesh
 from bbjax.training.feeds import make_feed
 from bbjax.training.gradient import make_gradient
 from bbjax.training.muon import muon
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_state
-from bbjax.worlds import open_source
 from tests.helpers import TINY, assert_close, drifting, flags, rows, untrained
 from tests.test_layers import KEY, normal
 
@@ -129,7 +129,7 @@ def test_batches_finished_on_the_device_are_the_hosts(way, kind, offset, scale, 
     array = (drifting(3, 30, 9, 11, 3 if scale else 4) + offset).astype(kind)
     items = [Video(array, "NTHWC", length, index, 2) for index, length in enumerate((17, 28, 20))]
     found, expected, feed = fed(
-        Videos(items, (9, 11, 3), (10, 200), scale=scale), 5, feed=way, **keys
+        Trajectories(items, (9, 11, 3), (10, 200), scale=scale), 5, feed=way, **keys
     )
     np.testing.assert_allclose(found, expected, atol=2e-6)
     assert expected.std() > 0.1
@@ -137,7 +137,9 @@ def test_batches_finished_on_the_device_are_the_hosts(way, kind, offset, scale, 
 
 
 def test_the_devices_noise_has_its_deviation_and_is_new_for_each_clip_and_step():
-    grey = Videos(videos_in(np.full((2, 16, 8, 8), 100, np.uint8), "NTHW"), (8, 8, 1), (0, 200))
+    grey = Trajectories(
+        videos_in(np.full((2, 16, 8, 8), 100, np.uint8), "NTHW"), (8, 8, 1), (0, 200)
+    )
     first, second = (fed(grey, step, noise=0.1)[0] - 0.5 for step in (1, 2))
     assert first.std() == pytest.approx(0.1, rel=0.03)
     assert max(abs((first * second).mean()), abs((first[0] * first[1]).mean())) < 0.001

@@ -7,15 +7,15 @@ import pytest
 import xarray as xr
 from PIL import Image
 
-from bbjax.data.io.netcdf_writer import write_forecast
-from bbjax.data.io.preparing import Preparation
-from bbjax.data.io.reader import open_videos
-from bbjax.data.io.stored import Request
-from bbjax.data.io.writer import Piece, write_videos
-from bbjax.data.scaling import Channel, Scale, fitted
-from bbjax.data.splitting import assign
-from bbjax.data.units import in_units_of
-from bbjax.data.videos import Video
+from bbjax.datasets.io.netcdf_writer import write_forecast
+from bbjax.datasets.io.preparing import Preparation
+from bbjax.datasets.io.reader import open_videos
+from bbjax.datasets.io.stored import Request
+from bbjax.datasets.io.writer import Piece, write_videos
+from bbjax.datasets.scaling import Channel, Scale, fitted
+from bbjax.datasets.splits import assign
+from bbjax.datasets.trajectories import Video
+from bbjax.datasets.units import in_units_of
 from bbjax.errors import UserError
 from tests.helpers import drifting, file_for_each_time, weather
 

@@ -7,10 +7,10 @@ import pytest
 from skimage.metrics import structural_similarity
 
 import bbjax
-from bbjax.averages import pooled_ratio
-from bbjax.data import field_scores
 from bbjax.evaluation import ensembles
 from bbjax.evaluation.optical_flow import extrapolate
+from bbjax.metrics import fields as field_scores
+from bbjax.metrics.averages import pooled_ratio
 from tests.helpers import drifting, weather
 
 # What pysteps 1.21.5 gives for `showers`: det_cont_fct, det_cat_fct, fss, CRPS and rapsd.

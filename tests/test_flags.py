@@ -8,7 +8,7 @@ import pytest
 from ml_collections import ConfigDict
 
 import bbjax
-from bbjax.config import load_settings
+from bbjax.api.configs import load_settings
 from bbjax.main import main, parse
 from tests.helpers import FIXTURES
 

@@ -7,13 +7,13 @@ import pytest
 from scipy import ndimage
 
 import bbjax
-from bbjax.data.field_scores import csi_sums, radial_spectrum
+from bbjax.datasets.rain.simulation import Rain
+from bbjax.datasets.world import generators
 from bbjax.evaluation.optical_flow import extrapolate
+from bbjax.metrics.fields import csi_sums, radial_spectrum
+from bbjax.models.flow.motion import estimate_motion
 from bbjax.nn import losses, planes
-from bbjax.nn.motion import estimate_motion
 from bbjax.runs.predictor import Predictor
-from bbjax.worlds.base import generators
-from bbjax.worlds.rain.simulation import Rain
 from tests.helpers import drifting, untrained
 
 

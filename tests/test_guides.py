@@ -13,9 +13,9 @@ import pytest
 import xarray as xr
 from PIL import Image
 
-from bbjax.config.reading import bundled_configs, load_settings
-from bbjax.data.io.reader import read_videos
-from bbjax.data.io.writer import Piece, write_videos
+from bbjax.api.configs import bundled_configs, load_settings
+from bbjax.datasets.io.reader import read_videos
+from bbjax.datasets.io.writer import Piece, write_videos
 from bbjax.main import parse
 from tests.helpers import ROOT, drifting, flags, results
 

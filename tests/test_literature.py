@@ -7,7 +7,7 @@ import pytest
 from scipy.special import erf, expit
 
 import bbjax
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
 from bbjax.models import build_model, count_parameters
 from bbjax.models.predrnn import Zigzag
 from bbjax.models.simvp import Block, Stage

@@ -112,7 +112,7 @@ def test_code_beside_a_download_is_not_run(where, name, naming, refusal):
 
 
 def test_a_users_model_is_named_as_it_loads_unless_only_built_in_ones_may(naming, refusal, caplog):
-    code = "from bbjax.models.stacked import Stacked\nopen('ran', 'w')\nclass Mine(Stacked): pass"
+    code = "from bbjax.models.paper.stacked import Stacked\nopen('ran', 'w')\nclass Mine(Stacked): pass"
     Path("downloaded.py").write_text(code)
     model = naming("model", "name", "downloaded:Mine")
     for command in (["eval"], ["predict", "--input=a.npy", "--output=b.npy"]):

@@ -6,10 +6,10 @@ from skimage import metrics
 
 import bbjax
 from bbjax.config.keys import EvalSettings
+from bbjax.datasets.balls.detector import _erode, detect
+from bbjax.datasets.balls.rendering import render
 from bbjax.errors import UserError
 from bbjax.evaluation.protocol import one_step_targets
-from bbjax.worlds.balls.detector import _erode, detect
-from bbjax.worlds.balls.rendering import render
 from tests.helpers import drifting
 
 

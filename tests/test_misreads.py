@@ -13,10 +13,10 @@ from PIL import Image
 from scipy.io import savemat
 
 import bbjax
-from bbjax.data.io.reader import open_videos, read_videos
-from bbjax.data.io.stored import Request
-from bbjax.data.io.writer import Piece, write_videos
-from bbjax.data.videos import to_bytes
+from bbjax.datasets.io.reader import open_videos, read_videos
+from bbjax.datasets.io.stored import Request
+from bbjax.datasets.io.writer import Piece, write_videos
+from bbjax.datasets.trajectories import to_bytes
 from bbjax.errors import UserError
 from tests.test_reader import assert_reads_as, save, save_frames
 

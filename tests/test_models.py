@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
 from bbjax.errors import UserError
 from bbjax.evaluation import protocol
 from bbjax.models import build_model, count_parameters

@@ -20,7 +20,7 @@ def test_the_wheel_works_from_an_empty_folder(tmp_path, balls):
         environment = os.environ | {"PYTHONPATH": str(site)}
         return subprocess.check_output(command, cwd=empty, env=environment, text=True)
 
-    code = "import bbjax.config as c, bbjax.report.page as p; print(c.CONFIG_DIR)"
+    code = "import bbjax.api.configs as c, bbjax.report.page as p; print(c.CONFIG_DIR)"
     assert run(sys.executable, "-c", code).strip() == str(site / "bbjax" / "configs")
     for name in ("py.typed", "report/page.html", "report/summary.html", "configs/seq2seq.py"):
         assert (site / "bbjax" / name).is_file()

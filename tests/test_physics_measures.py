@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax import worlds
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
+from bbjax.datasets import open as worlds
+from bbjax.datasets.balls import tracking
+from bbjax.datasets.balls.dynamics import Box, trajectory
+from bbjax.datasets.balls.measures import BallMeasures
+from bbjax.datasets.balls.oracle import oracle_future
+from bbjax.datasets.balls.rendering import render
 from bbjax.evaluation.long_run import long_run
 from bbjax.evaluation.scoring import Scorer
-from bbjax.worlds.balls import tracking
-from bbjax.worlds.balls.dynamics import Box, trajectory
-from bbjax.worlds.balls.measures import BallMeasures
-from bbjax.worlds.balls.oracle import oracle_future
-from bbjax.worlds.balls.rendering import render
 
 # Three balls that glide along their own rows for 40 frames and meet nothing.
 SPEEDS = np.array([[0.15, 0], [-0.1, 0], [0.05, 0]])

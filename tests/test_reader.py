@@ -10,9 +10,9 @@ from PIL import Image
 from scipy.io import savemat
 
 import bbjax
-from bbjax.data.io.reader import read_videos
-from bbjax.data.io.writer import Piece, write_videos
-from bbjax.data.videos import to_bytes
+from bbjax.datasets.io.reader import read_videos
+from bbjax.datasets.io.writer import Piece, write_videos
+from bbjax.datasets.trajectories import to_bytes
 from tests.helpers import drifting
 
 ENCODINGS = [

@@ -8,14 +8,14 @@ import pytest
 from scipy.stats import special_ortho_group
 
 import bbjax
-from bbjax.config import load_settings
+from bbjax.api.configs import load_settings
 from bbjax.config.keys import TrainSettings
+from bbjax.datasets.balls.rendering import render
 from bbjax.nn import losses
 from bbjax.runs.predictor import Predictor
 from bbjax.training.optimizers import make_schedule
 from bbjax.training.soap import scale_by_soap
 from bbjax.training.stages import frames_left, stages_of
-from bbjax.worlds.balls.rendering import render
 from tests.helpers import TINY_KEYS, assert_close, drifting, untrained
 
 

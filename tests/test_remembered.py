@@ -8,7 +8,7 @@ import pytest
 
 import bbjax
 from bbjax.evaluation import protocol
-from bbjax.models.steady import Steady
+from bbjax.models.steady.model import Steady
 from bbjax.runs.predictor import Predictor
 from tests.helpers import TINY_KEYS, drifting
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
+from bbjax.datasets.balls.measures import BallMeasures
 from bbjax.evaluation.scoring import Scorer
 from bbjax.files import read_json
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import BUNDLED_DIR, open_trained
-from bbjax.worlds.balls.measures import BallMeasures
 from tests.helpers import ROOT, split_of
 from tools.results_page import PUBLISHED_BY_NAME, SCORES
 

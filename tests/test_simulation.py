@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.config.reading import load_settings
-from bbjax.data import tfds_builder
+from bbjax.api.configs import load_settings
+from bbjax.datasets import tfds_builder
+from bbjax.datasets.balls.dynamics import pair_distances, trajectory
+from bbjax.datasets.balls.rendering import render
+from bbjax.datasets.balls.simulation import Balls
+from bbjax.datasets.open import open_source
 from bbjax.errors import UserError
-from bbjax.worlds import open_source
-from bbjax.worlds.balls.dynamics import pair_distances, trajectory
-from bbjax.worlds.balls.rendering import render
-from bbjax.worlds.balls.simulation import Balls
 from tests.helpers import assert_same_arrays, flags, split_of
 
 

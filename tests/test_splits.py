@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.config import load_settings
-from bbjax.jobs.inputs import opened
-from bbjax.runs import Recipe
+from bbjax.api.configs import load_settings
+from bbjax.api.inputs import opened
+from bbjax.runs import RunConfig
 from tests.helpers import TINY, drifting, results
 
 
@@ -30,7 +30,7 @@ def source_of(data, earlier=None, **keys):
     keys = {"data.range": "0,9999", "eval.context": 4, "eval.horizon": 4} | keys
     path = data if isinstance(data, str) else "<arrays "
     settings, source = opened(load_settings("seq2seq", keys | {"data.path": path}), data, earlier)
-    return source, Recipe(settings, source.frame_shape, source.manifest)
+    return source, RunConfig(settings, source.frame_shape, source.manifest)
 
 
 def frames_of(source, split):
@@ -47,7 +47,7 @@ def test_no_frame_is_ever_in_two_splits(seed):
     parts = [frames_of(source, split) for split in ("train", "validation", "test")]
     assert len(set.union(*parts)) == sum(map(len, parts)) > 0.7 * sum(lengths)
     shuffled = [videos[n] for n in rng.permutation(len(videos))]
-    stored = Recipe.from_dict(json.loads(recipe.to_json()), Path())
+    stored = RunConfig.from_dict(json.loads(recipe.to_json()), Path())
     assert frames_of(source_of(shuffled, stored)[0], "test") == parts[2]
     for later in (videos, shuffled[:-1] or videos, shuffled + numbered([60], 5000)):
         try:
@@ -63,7 +63,7 @@ def test_no_frame_is_ever_in_two_splits(seed):
 def test_a_shorter_horizon_does_not_move_the_split(has_manifest):
     videos = numbered([25, 100, 100])
     source, recipe = source_of(videos, eval_context=10, eval_horizon=20)
-    recipe = recipe if has_manifest else Recipe(recipe.settings, recipe.frame_shape)
+    recipe = recipe if has_manifest else RunConfig(recipe.settings, recipe.frame_shape)
     later = source_of(videos, recipe, eval_context=10, eval_horizon=10)[0]
     assert frames_of(later, "test") == frames_of(source, "test")
 

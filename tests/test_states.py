@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
+from bbjax.datasets.balls.measures import BallMeasures
 from bbjax.evaluation.readouts import read_out
 from bbjax.models import build_model
 from bbjax.training.step import fresh_variables
-from bbjax.worlds.balls.measures import BallMeasures
 
 
 def test_the_read_out_finds_what_a_state_holds_and_nothing_else():

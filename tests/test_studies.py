@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from bbjax import worlds
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
+from bbjax.datasets import open as worlds
 from bbjax.files import read_json
 from bbjax.studies.comparisons import group_table, seed_table
 from bbjax.studies.estimate import forward_operations

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax import worlds
+from bbjax.api.configs import load_settings
 from bbjax.config.keys import TrainSettings
-from bbjax.config.reading import load_settings
-from bbjax.data.batches import Batches
-from bbjax.data.videos import Videos, videos_in
+from bbjax.datasets import open as worlds
+from bbjax.datasets.trajectories import Trajectories, videos_in
 from bbjax.models import build_model
 from bbjax.training import budget, progress, stepper
+from bbjax.training.batches import Batches
 from bbjax.training.devices import training_mesh
 from bbjax.training.optimizers import make_optimizer, make_schedule
 from bbjax.training.regimes import lesson_for
@@ -153,7 +153,7 @@ def test_a_variants_curriculum_passes_through_its_levels(name, variant):
 
 def test_an_epoch_takes_each_video_once():
     array = np.arange(6, dtype=np.uint8).reshape(6, 1, 1, 1) * np.ones((20, 8, 8), np.uint8)
-    videos = Videos(videos_in(array, "NTHW"), (8, 8, 1), (0, 10))
+    videos = Trajectories(videos_in(array, "NTHW"), (8, 8, 1), (0, 10))
     batches = Batches(videos, load_settings("seq2seq:smoke"))
     order = np.rint(10 * np.concatenate([batches(step)[:, 0, 0, 0, 0] for step in range(6)]))
     assert sorted(order[:6]) == sorted(order[6:]) == list(range(6))

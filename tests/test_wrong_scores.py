@@ -11,7 +11,7 @@ import pytest
 
 import bbjax
 from bbjax import api
-from bbjax.data.videos import to_bytes
+from bbjax.datasets.trajectories import to_bytes
 from bbjax.evaluation import comparison
 from bbjax.evaluation.samples import load_samples
 from bbjax.runs import Run

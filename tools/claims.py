@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from bbjax.metrics.tables import number
 from bbjax.studies.comparisons import Records, means
 from bbjax.studies.records import by_arm
-from bbjax.tables import number
 
 HELD, FAILED, UNSETTLED = "held", "the opposite", "not settled"
 RULE = (

@@ -5,10 +5,10 @@ python -m tools.digits_page
 
 from matplotlib.figure import Figure
 
+from bbjax.datasets.digits.presentation import PUBLISHED
 from bbjax.files import read_json
+from bbjax.metrics.tables import Table, number, with_error
 from bbjax.studies.comparisons import Records, time_figure
-from bbjax.tables import Table, number, with_error
-from bbjax.worlds.digits.presentation import PUBLISHED
 from tools.results_page import PUBLISHED_BY_NAME, RESULTS, markdown, study_records
 
 _MSE = {"balls": "mse", "digits": "mse_per_frame"}

@@ -6,9 +6,9 @@ python -m tools.suite_animation
 import numpy as np
 
 import bbjax
-from bbjax import worlds
-from bbjax.config.reading import load_settings
-from bbjax.data.videos import to_bytes
+from bbjax.api.configs import load_settings
+from bbjax.datasets import open as worlds
+from bbjax.datasets.trajectories import to_bytes
 from bbjax.evaluation.samples import Samples
 from bbjax.report import exports, pictures
 from tools.results_page import ROOT

@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from bbjax.datasets.balls.published import PUBLISHED
 from bbjax.files import read_json, to_json, write_text
 from bbjax.runs.folder import Run
-from bbjax.worlds.balls.published import PUBLISHED
 
 _TARGETS = {name.lower().replace("-", "_"): row[2] for name, row in PUBLISHED.items()}
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace as Flags
 from bbjax import api
 from bbjax.errors import require
 from bbjax.files import local_path, to_short_json
-from bbjax.tables import as_text
+from bbjax.metrics.tables import as_text
 
 
 def run(flags: Flags) -> None:

@@ -1,13 +1,7 @@
-"""The config keys and their checks, and the reading of config files."""
+"""The config keys, with their types, their defaults and their checks."""
 
-from bbjax.lazy import lazy_names
 
-# Everything imports `config.keys`, while reading a config imports the models and the worlds.
-__getattr__ = lazy_names(
-    __name__,
-    base=("base_config", "small_frames"),
-    reading=(
-        *("CONFIG_DIR", "bundled_configs", "call_config", "load_settings", "read_config"),
-        "with_overrides",
-    ),
-)
+def small_frames(variant: str = "") -> dict[str, int]:
+    """The `data` on which RTRBM, DTSBN and PGN were published; every smoke run shares one set."""
+    counts = {"train_videos": 4000, "validation_videos": 200, "test_videos": 200}
+    return {} if variant == "smoke" else {"size": 30, "frames": 100, **counts}

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bbjax.data.measures import Forecast
-from bbjax.data.source import Source
-from bbjax.data.videos import Video, Videos, blocks, without_gaps
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.trajectories import Trajectories, Video, blocks, without_gaps
 from bbjax.evaluation.optical_flow import extrapolate
+from bbjax.metrics.measures import Forecast
 
 STUCK_ON_BLACK = (
     "The model is stuck on black frames. If that lasts, try another seed, or a smaller "
@@ -19,7 +19,7 @@ BEHIND_LAST_FRAME = "One step ahead, the model is no better than a copy of the l
 _MEAN_FRAME_VIDEOS = 256
 
 
-def baselines(source: Source) -> dict[str, Forecast]:
+def baselines(source: Dataset) -> dict[str, Forecast]:
     train = source.split("train", _MEAN_FRAME_VIDEOS)
     starts = (video.span(0, min(video.length, 1000)) for video in train.items)
     mean_frame = np.mean([_mean_frame(train, start) for start in starts], axis=0)
@@ -37,7 +37,7 @@ def baselines(source: Source) -> dict[str, Forecast]:
     }
 
 
-def _mean_frame(videos: Videos, video: Video) -> np.ndarray:
+def _mean_frame(videos: Trajectories, video: Video) -> np.ndarray:
     parts = (videos.to_unit(part) for part in blocks(video, math.prod(videos.frame_shape)))
     return np.asarray(sum(without_gaps(part[None])[0].sum(0) for part in parts) / video.length)
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bbjax.averages import finite_mean, mean_and_error
-from bbjax.data.measures import Measures, Scores, joined
-from bbjax.data.videos import Videos, without_gaps
+from bbjax.datasets.trajectories import Trajectories, without_gaps
 from bbjax.errors import require
 from bbjax.evaluation.scoring import Scorer
+from bbjax.metrics.averages import finite_mean, mean_and_error
+from bbjax.metrics.measures import Measures, Scores, joined
 
 _SAMPLE_FRAMES = 400
 _LEAST_PIECE = 24  # Frames; enough for the longest lag at which motion is measured.
@@ -21,7 +21,7 @@ _GROUP_VALUES = 1_500_000  # Larger groups fall out of the cache.
 
 
 def compare(
-    predicted: Videos, truth: Videos, recognise: Callable[[np.ndarray], Measures]
+    predicted: Trajectories, truth: Trajectories, recognise: Callable[[np.ndarray], Measures]
 ) -> dict[str, Any]:
     """Every measure that needs no more than the two sets of frames."""
     require(
@@ -47,7 +47,11 @@ def compare(
 
 
 def _measured(
-    predicted: Videos, truth: Videos, cuts: list[int], scorer: Scorer, helper: ThreadPoolExecutor
+    predicted: Trajectories,
+    truth: Trajectories,
+    cuts: list[int],
+    scorer: Scorer,
+    helper: ThreadPoolExecutor,
 ) -> tuple[Scores, ...]:
     """The scores of a few videos, and the looks of both kinds. A long video is taken in pieces."""
     pieces = []
@@ -65,11 +69,11 @@ def _measured(
     return scores, *({k: finite_mean(v, 1) for k, v in looks.items()} for looks in stretches)
 
 
-def _read(videos: Videos, start: int, end: int) -> np.ndarray:
+def _read(videos: Trajectories, start: int, end: int) -> np.ndarray:
     return videos.with_items([video.span(start, end - start) for video in videos.items]).read()
 
 
-def _shape(videos: Videos) -> tuple[int, ...]:
+def _shape(videos: Trajectories) -> tuple[int, ...]:
     lengths = videos.lengths
     require(
         lengths.min() == lengths.max(),

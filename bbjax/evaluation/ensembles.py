@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from bbjax.averages import mean_and_error, pooled_ratio
 from bbjax.bars import bar
 from bbjax.config.keys import EvalSettings
-from bbjax.data.field_scores import crps_sums, error_sums
-from bbjax.data.measures import Scores, joined
-from bbjax.data.source import Source
-from bbjax.data.videos import Videos, to_bytes
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.trajectories import Trajectories, to_bytes
 from bbjax.errors import require
 from bbjax.evaluation.forecasters import Forecaster
 from bbjax.evaluation.scoring import Scorer
+from bbjax.metrics.averages import mean_and_error, pooled_ratio
+from bbjax.metrics.fields import crps_sums, error_sums
+from bbjax.metrics.measures import Scores, joined
 
 
 def ensemble_sums(members: np.ndarray, truth: np.ndarray) -> Scores:
@@ -60,8 +60,8 @@ def summarise(sums: Scores) -> dict[str, Any]:
 
 def score_ensemble(
     model: Forecaster,
-    source: Source,
-    videos: Videos,
+    source: Dataset,
+    videos: Trajectories,
     scorer: Scorer,
     scoring: EvalSettings,
     seed: int,

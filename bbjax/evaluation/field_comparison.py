@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from bbjax.data.field_measures import FieldMeasures
-from bbjax.data.measures import joined
-from bbjax.data.units import are_alike
-from bbjax.data.videos import Video, Videos, frame_size
+from bbjax.datasets.trajectories import Trajectories, Video, frame_size
+from bbjax.datasets.units import are_alike
 from bbjax.errors import require
+from bbjax.metrics.field_measures import FieldMeasures
+from bbjax.metrics.measures import joined
 
 log = logging.getLogger(__name__)
 
 
 def compare_fields(
-    predicted: Videos, truth: Videos, thresholds: str, neighbourhood: int
+    predicted: Trajectories, truth: Trajectories, thresholds: str, neighbourhood: int
 ) -> dict[str, Any]:
     """Files with times are matched by them. An observed pixel with no forecast is counted apart."""
     _require_comparable(predicted, truth)
@@ -33,7 +33,7 @@ def compare_fields(
     return summary | {"observed_but_not_forecast": unforecast, "shape": shape}
 
 
-def _require_comparable(predicted: Videos, truth: Videos) -> None:
+def _require_comparable(predicted: Trajectories, truth: Trajectories) -> None:
     shapes = predicted.frame_shape, truth.frame_shape
     require(
         shapes[0] == shapes[1], "the prediction's frames are {}, the truth's {}".format(*shapes)
@@ -56,7 +56,7 @@ def _require_comparable(predicted: Videos, truth: Videos) -> None:
     require(np.ptp(predicted.lengths) == 0, "videos to score must be of one length")
 
 
-def _counterparts(predicted: Videos, truth: Videos) -> Iterator[np.ndarray]:
+def _counterparts(predicted: Trajectories, truth: Trajectories) -> Iterator[np.ndarray]:
     if all(_dates(video) for videos in (predicted, truth) for video in videos.items):
         # Each member of an ensemble has the same times; in the truth, they would be other videos.
         rivals = len(truth) == len(predicted) and _dates(truth.items[0]) == _dates(truth.items[-1])

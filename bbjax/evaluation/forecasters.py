@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from bbjax.data.measures import Forecast
 from bbjax.errors import require
+from bbjax.metrics.measures import Forecast
 
 _CALL_VIDEOS = 16
 _CALL_VALUES = 2**26

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bbjax.averages import mean_and_error
 from bbjax.bars import bar
 from bbjax.config.keys import EvalSettings
-from bbjax.data.measures import Scores, joined
-from bbjax.data.source import Source
-from bbjax.data.videos import Videos, without_gaps
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.trajectories import Trajectories, without_gaps
 from bbjax.evaluation.forecasters import Forecaster
 from bbjax.evaluation.scoring import Scorer
+from bbjax.metrics.averages import mean_and_error
+from bbjax.metrics.measures import Scores, joined
 
 STRETCH = 40
 
@@ -25,8 +25,8 @@ def stretch_ends(steps: int) -> list[int]:
 
 def long_run(
     model: Forecaster,
-    source: Source,
-    videos: Videos,
+    source: Dataset,
+    videos: Trajectories,
     scorer: Scorer,
     scoring: EvalSettings,
     seed: int,
@@ -60,7 +60,7 @@ def long_run(
     }
 
 
-def _stretches(groups: Iterable[np.ndarray], videos: Videos, scorer: Scorer) -> Scores:
+def _stretches(groups: Iterable[np.ndarray], videos: Trajectories, scorer: Scorer) -> Scores:
     found, first = [], 0
     for frames in groups:
         found.append(scorer.stretch(frames, videos.part(first, len(frames)).states))

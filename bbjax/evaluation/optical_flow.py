@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bbjax.data.videos import without_gaps
+from bbjax.datasets.trajectories import without_gaps
 
 _FARNEBACK = {"pyr_scale": 0.5, "levels": 4, "winsize": 31, "iterations": 3, "poly_n": 5}
 

@@ -11,20 +11,20 @@ import numpy as np
 
 from bbjax.bars import bar
 from bbjax.config.keys import EvalSettings
-from bbjax.data.field_measures import FieldMeasures
-from bbjax.data.measures import Forecast, Metric, Scores, joined
-from bbjax.data.source import Source
-from bbjax.data.videos import Videos
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.trajectories import Trajectories
 from bbjax.errors import require
 from bbjax.evaluation.baselines import baselines, is_black
 from bbjax.evaluation.ensembles import score_ensemble
 from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.long_run import long_run
-from bbjax.evaluation.pixels import mse
 from bbjax.evaluation.remembered import key_of, remembered
 from bbjax.evaluation.scoring import Scorer, named_metrics
-from bbjax.machine import cores
-from bbjax.threads import in_order
+from bbjax.metrics.field_measures import FieldMeasures
+from bbjax.metrics.measures import Forecast, Metric, Scores, joined
+from bbjax.metrics.pixels import mse
+from bbjax.nn.machine import cores
+from bbjax.runs.threads import in_order
 
 Predicted = Iterator[tuple[str, str, list[int], np.ndarray]]  # A name, then as in `predictions`.
 
@@ -68,7 +68,7 @@ def predictions(
 
 
 def validate(
-    model: Forecaster, source: Source, videos: Videos, scoring: EvalSettings, seed: int
+    model: Forecaster, source: Dataset, videos: Trajectories, scoring: EvalSettings, seed: int
 ) -> dict[str, Any]:
     """The two errors by which training picks its best checkpoint."""
     stride = max(1, (int(videos.lengths[0]) - scoring.context) // _VALIDATION_WINDOWS + 1)
@@ -90,7 +90,7 @@ def validate(
 
 
 def scorer_for(
-    source: Source, scoring: EvalSettings, metrics: Mapping[str, Metric] | None = None
+    source: Dataset, scoring: EvalSettings, metrics: Mapping[str, Metric] | None = None
 ) -> Scorer:
     added = named_metrics(scoring.metrics) | dict(metrics or {})
     if scale := source.scale:
@@ -101,7 +101,7 @@ def scorer_for(
 
 def evaluate(
     model: Forecaster,
-    source: Source,
+    source: Dataset,
     scoring: EvalSettings,
     seed: int = 0,
     metrics: Mapping[str, Metric] | None = None,
@@ -119,7 +119,7 @@ def evaluate(
     # With no key, a user's code takes part, and it may not be safe on several threads.
     threads = min(cores(), _MOST_THREADS) if key else 1
 
-    def of_model(group: Videos, truth: np.ndarray, shown: np.ndarray) -> Predicted:
+    def of_model(group: Trajectories, truth: np.ndarray, shown: np.ndarray) -> Predicted:
         for protocol, frames, predicted in predictions(forecast, shown, scoring, together):
             if protocol == "one_step":
                 light[:] += [np.square(predicted).sum(), np.nansum(np.square(truth[:, frames]))]
@@ -147,9 +147,9 @@ def evaluate(
 
 
 def _summaries(
-    predict: Callable[[Videos, np.ndarray, np.ndarray], Predicted],
-    groups: Iterable[tuple[int, Videos]],
-    source: Source,
+    predict: Callable[[Trajectories, np.ndarray, np.ndarray], Predicted],
+    groups: Iterable[tuple[int, Trajectories]],
+    source: Dataset,
     scorer: Scorer,
     threads: int,
 ) -> dict[str, Any]:
@@ -194,10 +194,10 @@ class _Yardsticks(NamedTuple):
     baselines: Mapping[str, Forecast]
 
     def predict(
-        self, scoring: EvalSettings, group: Videos, truth: np.ndarray, shown: np.ndarray
+        self, scoring: EvalSettings, group: Trajectories, truth: np.ndarray, shown: np.ndarray
     ) -> Predicted:
         # A baseline needs no scale, and so must not suffer from its limits.
-        plain = shown + group.scale.unclipped(group.raw()) - truth if group.scale else shown
+        plain = shown + group.scale.to_unit(group.raw()) - truth if group.scale else shown
         for name, forecast in self.baselines.items():
             yield from ((name, *found) for found in predictions(forecast, plain, scoring))
         context, frames = (
@@ -215,7 +215,7 @@ class _Yardsticks(NamedTuple):
             yield "floor", "rollout", frames, truth[:, frames]
 
 
-def _description(source: Source, videos: Videos, scoring: EvalSettings) -> dict[str, Any]:
+def _description(source: Dataset, videos: Trajectories, scoring: EvalSettings) -> dict[str, Any]:
     whole = source.count(scoring.split)
     return {
         "split": scoring.split,

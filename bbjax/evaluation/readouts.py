@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from bbjax.config.keys import EvalSettings
-from bbjax.data.measures import Measures, joined
-from bbjax.data.source import Source
-from bbjax.data.videos import Videos
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.trajectories import Trajectories
 from bbjax.errors import require
+from bbjax.metrics.measures import Measures, joined
 from bbjax.models.base import Model, Variables
 from bbjax.runs.predictor import Predictor
 
@@ -34,7 +34,7 @@ def _states(model: Model, variables: Variables, context: np.ndarray) -> Layers:
     return dict(jax.device_get(_layers(model, variables, context)))
 
 
-def states_through_time(predictor: Predictor, source: Source, scoring: EvalSettings) -> Layers:
+def states_through_time(predictor: Predictor, source: Dataset, scoring: EvalSettings) -> Layers:
     """One held-out video's `frames`, their `times`, and each layer as `[T, H, W, channels]`."""
     model, context = predictor.model, scoring.context
     video = source.split(scoring.split, 1).read()
@@ -50,7 +50,7 @@ def states_through_time(predictor: Predictor, source: Source, scoring: EvalSetti
 
 
 def linear_readouts(
-    predictor: Predictor, untrained: Variables, source: Source, scoring: EvalSettings
+    predictor: Predictor, untrained: Variables, source: Dataset, scoring: EvalSettings
 ) -> dict[str, Any]:
     """How well each layer gives the world's states at the end of the context, if they are known.
 
@@ -80,7 +80,10 @@ def linear_readouts(
 
 
 def _examples(
-    layers_of: Callable[[np.ndarray], Layers], videos: Videos, measures: Measures, context: int
+    layers_of: Callable[[np.ndarray], Layers],
+    videos: Trajectories,
+    measures: Measures,
+    context: int,
 ) -> dict[str, Examples]:
     rng, parts = np.random.default_rng(0), collections.defaultdict(list)
     for _, group in videos.groups(_GROUP):

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from bbjax.config.keys import EvalSettings
-from bbjax.data.measures import Forecast
-from bbjax.data.source import Source
-from bbjax.data.videos import Videos
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.trajectories import Trajectories
 from bbjax.errors import UserError
 from bbjax.evaluation.scoring import Scorer
 from bbjax.files import cache_folder, write_text
+from bbjax.metrics.measures import Forecast
 
 Summaries = dict[str, Any]
 
@@ -28,7 +28,11 @@ _CODE = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
 
 
 def key_of(
-    source: Source, videos: Videos, scorer: Scorer, scoring: EvalSettings, mean_frame: Forecast
+    source: Dataset,
+    videos: Trajectories,
+    scorer: Scorer,
+    scoring: EvalSettings,
+    mean_frame: Forecast,
 ) -> str:
     """A digest of all that the scores depend on; empty if that includes a user's code."""
     world = getattr(source, "world", None)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bbjax.config.keys import EvalSettings
-from bbjax.data.scaling import Scale
-from bbjax.data.source import Source
-from bbjax.data.videos import never_seen, to_bytes
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.scaling import Scale
+from bbjax.datasets.trajectories import never_seen, to_bytes
 from bbjax.evaluation.forecasters import Forecaster
 from bbjax.files import replacing
 
@@ -39,7 +39,7 @@ class Samples(NamedTuple):
     scale: Scale | None = None
 
 
-def take_samples(model: Forecaster, source: Source, scoring: EvalSettings, seed: int) -> Samples:
+def take_samples(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: int) -> Samples:
     context, horizon = scoring.context, scoring.horizon
     # A model of a field is not meant to run far beyond its horizon.
     frames = context + (horizon if source.scale else max(ANIMATION_STEPS, horizon))

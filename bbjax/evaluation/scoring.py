@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bbjax import plugins, worlds
-from bbjax.averages import finite_mean, mean_and_error
-from bbjax.data.measures import Measures, Metric, Scores, in_blocks
+from bbjax import plugins
+from bbjax.datasets import open as worlds
 from bbjax.errors import require
-from bbjax.evaluation import pixels
+from bbjax.metrics import pixels
+from bbjax.metrics.averages import finite_mean, mean_and_error
+from bbjax.metrics.measures import Measures, Metric, Scores, in_blocks
 
 
 class Scorer:

@@ -12,20 +12,21 @@ from bbjax.errors import UserError, require
 from bbjax.models.base import Lesson, Model, Variables
 
 _LARGEST_SIZE, _MOST_BLOCKS = 2**16, 2**8
+_NOT_KEYS = {field.name for field in dataclasses.fields(Model)}
 
 BUILT_IN = {
-    "stacked": "bbjax.models.stacked:Stacked",
-    "encoder_decoder": "bbjax.models.encoder_decoder:EncoderDecoder",
-    "steady": "bbjax.models.steady:Steady",
-    "steady_ensemble": "bbjax.models.steady_ensemble:SteadyEnsemble",
-    "steady_memory": "bbjax.models.steady_memory:SteadyMemory",
-    "flow": "bbjax.models.flow:Flow",
-    "layered": "bbjax.models.layered:Layered",
+    "stacked": "bbjax.models.paper.stacked:Stacked",
+    "encoder_decoder": "bbjax.models.paper.encoder_decoder:EncoderDecoder",
+    "steady": "bbjax.models.steady.model:Steady",
+    "steady_ensemble": "bbjax.models.steady.ensemble:SteadyEnsemble",
+    "steady_memory": "bbjax.models.steady.memory:SteadyMemory",
+    "flow": "bbjax.models.flow.model:Flow",
+    "layered": "bbjax.models.layered.model:Layered",
     "simvp": "bbjax.models.simvp:SimVP",
     "predrnn": "bbjax.models.predrnn:PredRNN",
-    "rtrbm": "bbjax.models.rtrbm:RTRBM",
-    "dtsbn": "bbjax.models.dtsbn:DTSBN",
-    "pgn": "bbjax.models.pgn:PGN",
+    "rtrbm": "bbjax.models.paper.rtrbm:RTRBM",
+    "dtsbn": "bbjax.models.paper.dtsbn:DTSBN",
+    "pgn": "bbjax.models.paper.pgn:PGN",
 }
 
 
@@ -46,7 +47,7 @@ def model_class(name: str) -> type[Model]:
 def default_options(name: str) -> dict[str, Any]:
     """The `model.*` config keys of a model, with their defaults."""
     fields = dataclasses.fields(model_class(name))
-    return {f.name: f.default for f in fields if f.name not in ("frame_shape", "parent", "name")}
+    return {f.name: f.default for f in fields if f.name not in _NOT_KEYS}
 
 
 def require_options(options: Mapping[str, Any]) -> None:
@@ -63,19 +64,33 @@ def require_options(options: Mapping[str, Any]) -> None:
         require(fits, f"model.{key} must be at most {most:,}")
 
 
-def build_model(options: Mapping[str, Any], frame_shape: tuple[int, ...]) -> Model:
+def build_model(options: Mapping[str, Any], frame_shape: tuple[int, ...], **of_data: Any) -> Model:
     """Builds the model that a config's `model` section describes."""
     require_options(options)
     arguments = {key: value for key, value in options.items() if key != "name"}
-    return model_class(options["name"])(frame_shape=frame_shape, **arguments)
+    return model_class(options["name"])(frame_shape=frame_shape, **of_data, **arguments)
 
 
 def init_variables(model: Model, key: jax.Array, context: int, horizon: int) -> Variables:
     """Fresh variables for a model that trains on clips of `context + horizon` frames."""
     steps = context + horizon - 1
     lesson = Lesson(jnp.zeros(steps, bool), jnp.ones(steps), jnp.int32(0), key, context)
-    clips = jnp.zeros((1, steps + 1, *model.frame_shape))
+    clips, lesson = split_inputs(model, blank_clip(model, steps + 1), lesson)
     return dict(model.init(training_keys(key), clips, lesson, method="loss"))
+
+
+def blank_clip(model: Model, frames: int) -> jax.Array:
+    """A batch of one clip of zeros, with its inputs as its last channels."""
+    height, width, channels = model.frame_shape
+    return jnp.zeros((1, frames, height, width, channels + model.num_inputs))
+
+
+def split_inputs(model: Model, clips: jax.Array, lesson: Lesson) -> tuple[jax.Array, Lesson]:
+    """A batch carries the given inputs as its last channels. The loss gets them in its lesson."""
+    if not model.num_inputs:
+        return clips, lesson
+    channels = model.frame_shape[-1]
+    return clips[..., :channels], dataclasses.replace(lesson, inputs=clips[..., channels:])
 
 
 def training_keys(key: jax.Array) -> dict[str, jax.Array]:

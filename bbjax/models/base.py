@@ -1,5 +1,6 @@
 """What the trainer, the evaluator and the report know about a model."""
 
+import dataclasses
 from typing import Any
 
 import flax.linen as nn
@@ -22,6 +23,7 @@ class Lesson:
         key: Randomness for this update.
         context: How many frames come before the first that may be the model's own.
         remat: Whether to save memory by computing each frame again for the gradient.
+        inputs: `[N, T, H, W, num_inputs]`: the given inputs at each frame, or None.
     """
 
     own_input: jax.Array
@@ -30,6 +32,7 @@ class Lesson:
     key: jax.Array
     context: int = flax.struct.field(pytree_node=False)
     remat: bool = flax.struct.field(pytree_node=False, default=False)
+    inputs: jax.Array | None = None
 
 
 class Model(nn.Module):
@@ -40,9 +43,15 @@ class Model(nn.Module):
 
     Attributes:
         frame_shape: `(H, W, C)`, taken from the data.
+        num_inputs: How many channels the model is given and does not predict, scaled as frames
+            are. If there are any, `read` and `advance` get those of their frames as a third
+            argument, `[N, T, H, W, num_inputs]`, where H and W are 1 if all are plain numbers.
+        periodic_axes: Those of "y" and "x" along which the data wraps around.
     """
 
     frame_shape: tuple[int, ...]
+    num_inputs: int = dataclasses.field(default=0, kw_only=True)
+    periodic_axes: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> Loss:
         """The scalar to minimise; or that, and a dict of further scalars to log."""
@@ -74,6 +83,11 @@ class Model(nn.Module):
     @property
     def takes_missing(self) -> bool:
         """True if clips and contexts may hold NaN, which `loss` then leaves out."""
+        return False
+
+    @property
+    def takes_inputs(self) -> bool:
+        """True if `num_inputs` may be more than 0."""
         return False
 
     @property

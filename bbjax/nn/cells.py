@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from bbjax.nn.convolution import Conv
-from bbjax.nn.cpu.spectral import Packing, suits_spectral
 from bbjax.nn.gpu import forms
+from bbjax.nn.kernels.spectral import Packing, suits_spectral
 from bbjax.nn.products import Dense
 from bbjax.nn.rollout import Layout
 

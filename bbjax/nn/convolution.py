@@ -4,10 +4,10 @@ import flax.linen as nn
 import jax
 
 from bbjax.errors import require
-from bbjax.nn.cpu.convolution import cpu_convolution
-from bbjax.nn.cpu.convolution import plain_convolution as plain_convolution
-from bbjax.nn.cpu.depthwise import cpu_depthwise, plain_depthwise
 from bbjax.nn.gpu import gpu_convolution
+from bbjax.nn.kernels.convolution import cpu_convolution
+from bbjax.nn.kernels.convolution import plain_convolution as plain_convolution
+from bbjax.nn.kernels.depthwise import cpu_depthwise, plain_depthwise
 from bbjax.nn.products import operands, product
 
 

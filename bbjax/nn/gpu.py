@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bbjax.nn.cpu.convolution import plain_convolution
+from bbjax.nn.kernels.convolution import plain_convolution
 
 # What XLA puts into CUDA graphs of its own accord, and then the convolutions.
 IN_GRAPHS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,DYNAMIC_SLICE_FUSION,CONVOLUTION"

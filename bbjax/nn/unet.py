@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from bbjax.nn.convolution import convolve
-from bbjax.nn.cpu.winograd import suits_winograd, winograd
+from bbjax.nn.kernels.winograd import suits_winograd, winograd
 from bbjax.nn.patches import fold, unfold
 from bbjax.nn.symmetry import (
     Layout,

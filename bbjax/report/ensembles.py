@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from bbjax.data.videos import to_bytes
+from bbjax.datasets.trajectories import to_bytes
 from bbjax.evaluation.samples import FIELD_WHITE, Samples
+from bbjax.metrics.tables import Table, with_error
 from bbjax.report import colours, fields, figures, pictures
 from bbjax.report.colours import Style
 from bbjax.report.tables import Runs
-from bbjax.tables import Table, with_error
 
 _SHOWN_MEMBERS = 4
 _COLUMNS = {

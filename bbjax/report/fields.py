@@ -6,7 +6,7 @@ from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bbjax.data.scaling import Channel
+from bbjax.datasets.scaling import Channel
 from bbjax.evaluation.samples import FIELD_WHITE, Samples
 from bbjax.report import colours, figures, tables
 from bbjax.report.colours import Style

@@ -13,12 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL.Image import Image
 
+from bbjax.datasets.presentation import Presentation
 from bbjax.report import colours, tables
 from bbjax.report.colours import Style
 from bbjax.report.exports import DPI
 from bbjax.report.tables import Runs
 from bbjax.runs.folder import LOGGED
-from bbjax.worlds.presentation import Presentation
 
 _PANELS_IN_A_ROW = 3
 

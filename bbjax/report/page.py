@@ -10,14 +10,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bbjax.config.keys import DataSettings
+from bbjax.datasets.presentation import Presentation, Results
 from bbjax.errors import require
 from bbjax.evaluation.baselines import beats_last_frame, failures
 from bbjax.evaluation.samples import Samples, load_samples
 from bbjax.files import read_json, write_text
+from bbjax.metrics.tables import Table
 from bbjax.report import colours, ensembles, exports, fields, figures, layers, pictures, tables
 from bbjax.runs.folder import Run
-from bbjax.tables import Table
-from bbjax.worlds.presentation import Presentation, Results
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bbjax.report", "."),

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bbjax import worlds
-from bbjax.evaluation.pixels import LONG_LAG, PAPER_UNIT, UNITS
-from bbjax.tables import Table, mark_best, number, with_error
-from bbjax.worlds.presentation import Presentation, Results
+from bbjax.datasets import open as worlds
+from bbjax.datasets.presentation import Presentation, Results
+from bbjax.metrics.pixels import LONG_LAG, PAPER_UNIT, UNITS
+from bbjax.metrics.tables import Table, mark_best, number, with_error
 
 Runs = Mapping[str, Results]
 

@@ -13,7 +13,7 @@ import filelock
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError, require
 from bbjax.files import local_path, read_json, to_json, write_text
-from bbjax.runs.recipe import Recipe
+from bbjax.runs.run_config import RunConfig
 
 # These change neither what is learnt nor what "best" means, so a rerun may change them.
 _FREE_KEYS = {
@@ -54,9 +54,9 @@ class Run:
         self.states = self.folder / "states.npz"
         self.readouts = self.folder / "readouts.json"
 
-    def recipe(self) -> Recipe:
+    def recipe(self) -> RunConfig:
         require(self.config.is_file(), f"no run in {self.folder}: it has no config.json")
-        return Recipe.from_dict(read_json(self.config), self.config)
+        return RunConfig.from_dict(read_json(self.config), self.config)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 
 from bbjax.config.keys import MAX_SAMPLES
-from bbjax.data.scaling import Scale
-from bbjax.data.videos import never_seen, without_gaps
+from bbjax.datasets.scaling import PIXEL_SIZE, TIME_STEP, Scale
+from bbjax.datasets.trajectories import never_seen, without_gaps
 from bbjax.errors import UserError, require
-from bbjax.machine import cores
 from bbjax.models.base import Model, Variables
-from bbjax.nn.cpu.compiler import pass_clips
+from bbjax.nn.kernels.compiler import pass_clips
+from bbjax.nn.machine import cores
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random, programs
-from bbjax.runs.tiles import stitched, tiles
-from bbjax.threads import side_by_side
+from bbjax.runs.threads import side_by_side
+from bbjax.runs.tiles import in_tiles
 
 _CHUNK_FRAMES = 100
 _BATCH_VIDEOS = 16
@@ -77,11 +77,7 @@ class Predictor:
             `[N, horizon, H, W, C]` float32 in [0, 1]; with `samples`, `[samples, N, ...]`.
         """
         pieces = self.stream(context, horizon, seed, samples=samples)
-        count, _, *frame_shape = np.shape(context)
-        future = np.empty(((samples or 1) * count, horizon, *frame_shape), np.float32)
-        for video, frame, frames in pieces:
-            future[video : video + len(frames), frame : frame + frames.shape[1]] = frames
-        return future.reshape(samples, count, *future.shape[1:]) if samples else future
+        return _gathered(pieces, np.shape(context), horizon, samples)
 
     def forecast(
         self, field: np.ndarray, horizon: int = 20, seed: int = 0, samples: int | None = None
@@ -96,8 +92,46 @@ class Predictor:
         self.require_fitting(field.shape)
         require(not np.isinf(field).any(), "the field holds values that are infinite")
         self.scale.warn_if_clipped(field)
-        future = self.predict(self.scale.to_unit(field), horizon, seed, samples)
-        return np.where(never_seen(field), np.nan, self.scale.from_unit(future))
+        future = self.predict_values(field, horizon, seed, samples, self._usual_inputs(len(field)))
+        return np.where(never_seen(field), np.nan, future)
+
+    def _usual_inputs(self, count: int) -> np.ndarray | None:
+        if not (self.scale and self.scale.inputs):
+            return None
+        usual = {TIME_STEP: self.scale.grid.step / 60, PIXEL_SIZE: self.scale.grid.spacing[0]}
+        return np.tile([usual[channel.name] for channel in self.scale.inputs], (count, 1, 1, 1, 1))
+
+    def predict_values(
+        self,
+        values: np.ndarray,
+        horizon: int,
+        seed: int = 0,
+        samples: int | None = None,
+        inputs: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """All of `stream_values`, in the shape that `predict` gives."""
+        pieces = self.stream_values(values, horizon, seed, 0, samples, inputs)
+        return _gathered(pieces, values.shape, horizon, samples)
+
+    def stream_values(
+        self,
+        values: np.ndarray,
+        horizon: int,
+        seed: int = 0,
+        offset: int = 0,
+        samples: int | None = None,
+        inputs: np.ndarray | None = None,
+    ) -> Pieces:
+        """`stream` for what `Trajectories.values` and `.inputs` give. A field is never clipped.
+
+        The inputs start at the context's first frame, and their last frame holds from there on.
+        """
+        if not (scale := self.scale):
+            return self.stream(values, horizon, seed, offset, samples)
+        given = [] if inputs is None else [scale.of_inputs.to_unit(inputs)]
+        pieces = self._pieces(scale.to_unit(values), given, horizon, seed, offset, samples)
+        exact = np.promote_types(values.dtype, np.float32)
+        return ((*at, scale.from_unit(frames.astype(exact, copy=False))) for *at, frames in pieces)
 
     def stream(
         self,
@@ -114,9 +148,6 @@ class Predictor:
         """
         context = np.asarray(context)
         self.require_fitting(context.shape)
-        self.require_samples(samples)
-        require(horizon >= 1, f"the horizon must be at least 1, not {horizon}")
-        require(0 <= seed < 2**31, f"the seed must be from 0 up to 2^31, not {seed}")
         low, high = (end.reduce(context, (1, 2, 3, 4)) for end in (np.fmin, np.fmax))
         require(not np.isnan(low).any(), "the context must be in [0, 1], but a video is all NaN")
         require(
@@ -124,9 +155,10 @@ class Predictor:
             f"the context must be in [0, 1], but runs from {low.min()} to {high.max()}"
             + "; forecast takes the field's own units" * bool(self.scale),
         )
-        context = context.astype(np.float32, copy=False)
-        context = context if self.model.takes_missing else without_gaps(context)
-        return self._pieces(context, horizon, seed, offset, samples)
+        inputs = self._usual_inputs(len(context))
+        given = [] if inputs is None else [self.scale.of_inputs.to_unit(inputs)]
+        pieces = self._pieces(context, given, horizon, seed, offset, samples)
+        return ((*at, frames.clip(0, 1)) for *at, frames in pieces) if self.scale else pieces
 
     def require_fitting(self, shape: tuple[int, ...]) -> None:
         """Refuses a context shape that the model cannot read."""
@@ -152,25 +184,34 @@ class Predictor:
         return min(most, max(1, _BATCH_PIXELS // pixels))
 
     def _pieces(
-        self, context: np.ndarray, horizon: int, seed: int, offset: int, samples: int | None
+        self,
+        context: np.ndarray,
+        inputs: list[np.ndarray],
+        horizon: int,
+        seed: int,
+        offset: int,
+        samples: int | None,
     ) -> Pieces:
+        self.require_samples(samples)
+        require(horizon >= 1, f"the horizon must be at least 1, not {horizon}")
+        require(0 <= seed < 2**31, f"the seed must be from 0 up to 2^31, not {seed}")
+        context = context.astype(np.float32, copy=False)
+        context = context if self.model.takes_missing else without_gaps(context)
         total, frame_shape = (samples or 1) * len(context), context.shape[2:]
         brief = horizon == 1 and total > _LARGE_BATCH_VIDEOS
         batch = min(total, self._batch_videos(math.prod(frame_shape[:2]), brief))
         room = max(1, _CHUNK_VALUES // (batch * math.prod(frame_shape)))
         starts = range(0, horizon, min(horizon, _CHUNK_FRAMES, room))
         run = functools.partial(self._run, "read_member" if samples else "read", starts)
-        parts = tiles(*frame_shape[:2]) if self.any_size else []
 
         def pieces_from(first: int) -> Pieces:
             # The last batch and the last chunk run at full size too, so each compiles once.
-            videos = context[np.arange(first, first + batch).clip(max=total - 1) % len(context)]
+            rows = np.arange(first, first + batch).clip(max=total - 1) % len(context)
             key = jax.random.key(seed)
             key = jax.random.fold_in(key, offset + first) if offset + first else key
-            chunks = run(videos, key)
-            if len(parts) > 1:
-                runs = [run(videos[:, :, *tile.read], key) for tile in parts]
-                chunks = (stitched(parts, found, frame_shape) for found in zip(*runs, strict=True))
+            arrays = [array[rows] for array in (context, *inputs)]
+            whole = not self.any_size or self.model.periodic_axes
+            chunks = run(key, *arrays) if whole else in_tiles(run, key, *arrays)
             for frame, frames in zip(starts, chunks, strict=True):
                 yield first, frame, frames[: total - first, : horizon - frame]
 
@@ -180,13 +221,32 @@ class Predictor:
         return side_by_side(map(pieces_from, range(0, total, batch)), threads)
 
     def _run(
-        self, method: str, starts: range, videos: np.ndarray, key: jax.Array
+        self, method: str, starts: range, key: jax.Array, context: np.ndarray, *inputs: np.ndarray
     ) -> Iterator[np.ndarray]:
-        model = self.model.clone(frame_shape=videos.shape[2:]) if self.any_size else self.model
-        read, advance = programs(model)
+        model = self.model.clone(frame_shape=context.shape[2:]) if self.any_size else self.model
+        (read, advance), seen = programs(model), context.shape[1]
+
+        def given(first: int, count: int) -> list[np.ndarray]:
+            return [array.take(range(first, first + count), 1, mode="clip") for array in inputs]
+
         with jax.default_matmul_precision(self.precision):
-            carry = read(model, method, self.variables, videos, key)
+            carry = read(model, method, self.variables, context, key, *given(0, seen))
+        fixed = model, starts.step, not self.scale, self.variables
         for frame in starts:
             with jax.default_matmul_precision(self.precision):
-                carry, frames = advance(model, starts.step, self.variables, carry, key, frame)
+                carry, frames = advance(
+                    *fixed, carry, key, frame, *given(seen + frame, starts.step)
+                )
             yield np.asarray(frames)
+
+
+def _gathered(
+    pieces: Pieces, shape: tuple[int, ...], horizon: int, samples: int | None
+) -> np.ndarray:
+    future = None
+    for video, frame, frames in pieces:
+        if future is None:
+            future = np.empty(((samples or 1) * shape[0], horizon, *shape[2:]), frames.dtype)
+        future[video : video + len(frames), frame : frame + frames.shape[1]] = frames
+    assert future is not None
+    return future.reshape(samples, shape[0], *future.shape[1:]) if samples else future

@@ -1,8 +1,8 @@
 """Cuts frames that are too large for one pass into overlapping tiles."""
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,20 @@ def tiles(height: int, width: int) -> list[Tile]:
     """One, if the frame is small enough."""
     pairs = itertools.product(_spans(height), _spans(width))
     return [Tile(*zip(rows, columns, strict=True)) for rows, columns in pairs]
+
+
+def in_tiles(
+    run: Callable[..., Iterator[np.ndarray]], key: Any, context: np.ndarray, *inputs: np.ndarray
+) -> Iterator[np.ndarray]:
+    """What `run(key, context, *inputs)` yields, worked out tile by tile."""
+    parts = tiles(*context.shape[2:4])
+    if len(parts) == 1:
+        return run(key, context, *inputs)
+    runs = [
+        run(key, *(x[:, :, *tile.read] if x.shape[2] > 1 else x for x in (context, *inputs)))
+        for tile in parts
+    ]
+    return (stitched(parts, found, context.shape[2:]) for found in zip(*runs, strict=True))
 
 
 def stitched(

@@ -14,11 +14,11 @@ from flax import traverse_util
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError, require
 from bbjax.files import local_path, replacing, require_replaceable, to_json
-from bbjax.models import build_model, count_parameters, init_variables
+from bbjax.models import count_parameters, init_variables
 from bbjax.models.base import Variables
 from bbjax.runs.folder import Run
 from bbjax.runs.predictor import Predictor
-from bbjax.runs.recipe import Recipe
+from bbjax.runs.run_config import RunConfig, model_for
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ BUNDLED_DIR = Path(__file__).parents[1] / "weights"
 class Trained:
     """Weights, the recipe that made them, and the record of their training."""
 
-    recipe: Recipe
+    recipe: RunConfig
     variables: Variables
     record: dict[str, Any]
 
@@ -39,7 +39,7 @@ class Trained:
 
     def predictor(self) -> Predictor:
         settings = self.recipe.settings
-        model = build_model(settings.model, self.recipe.frame_shape)
+        model = model_for(settings, self.recipe.frame_shape, self.recipe.scale)
         any_size = model.convolutional and settings.train.crop > 0
         return Predictor(
             model, self.variables, settings.precision, self, self.recipe.scale, any_size
@@ -81,14 +81,14 @@ def open_trained(source: str | Path, builtin_only: bool = False) -> Trained:
     return _from_run(Run(path), builtin_only) if path.is_dir() else _from_file(path, builtin_only)
 
 
-def _expected(recipe: Recipe) -> Variables:
-    model = build_model(recipe.settings.model, recipe.frame_shape)
+def _expected(recipe: RunConfig) -> Variables:
+    model = model_for(recipe.settings, recipe.frame_shape, recipe.scale)
     clip = recipe.settings.train.context, recipe.settings.train.horizon
     shapes: Variables = jax.eval_shape(lambda: init_variables(model, jax.random.key(0), *clip))
     return shapes
 
 
-def _fits(variables: Variables, recipe: Recipe) -> bool:
+def _fits(variables: Variables, recipe: RunConfig) -> bool:
     return bool(jax.tree.map(np.shape, variables) == jax.tree.map(np.shape, _expected(recipe)))
 
 
@@ -115,7 +115,7 @@ def _from_file(path: Path, builtin_only: bool) -> Trained:
         config, record = (json.loads(str(arrays.pop(name))) for name in ("config", "record"))
     except (ValueError, KeyError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is not a model exported by bbjax ({error!r})") from error
-    recipe, variables = Recipe.from_dict(config, path), traverse_util.unflatten_dict(arrays, "/")
+    recipe, variables = RunConfig.from_dict(config, path), traverse_util.unflatten_dict(arrays, "/")
     if builtin_only:
         recipe.require_built_in()
     fits = path.parent == BUNDLED_DIR or _fits(variables, recipe)  # It takes a trace of the loss.

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from bbjax.config.keys import Settings
 from bbjax.evaluation.baselines import beats_last_frame
+from bbjax.metrics.tables import Table, mark_best, number
 from bbjax.report import colours, figures
 from bbjax.report.tables import mse_scale, presentation_of
 from bbjax.studies.records import Record, by_arm
-from bbjax.tables import Table, mark_best, number
 from bbjax.training.stages import frames_left
 
 Records = Mapping[str, Record]

@@ -12,16 +12,16 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
-from bbjax import worlds
 from bbjax.config.keys import Settings
-from bbjax.data.source import Source
+from bbjax.datasets import open as worlds
+from bbjax.datasets.base import Dataset
 from bbjax.errors import UserError
-from bbjax.machine import hardware
+from bbjax.metrics.tables import Table
 from bbjax.models import training_keys
+from bbjax.nn.machine import hardware
 from bbjax.runs.folder import Run
 from bbjax.studies.plan import Planned
 from bbjax.studies.runner import commands_left
-from bbjax.tables import Table
 from bbjax.training.loop import checked_model
 from bbjax.training.progress import duration
 from bbjax.training.regimes import lesson_for
@@ -68,7 +68,7 @@ def seconds_left(settings: Settings, run: Run) -> float:
     return _PASSES * operations / _operations_per_second()
 
 
-def forward_operations(settings: Settings, source: Source) -> int:
+def forward_operations(settings: Settings, source: Dataset) -> int:
     """Multiplications and additions in the products of one batch's loss."""
     train, model = settings.train, checked_model(settings, source)
 

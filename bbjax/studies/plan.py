@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from bbjax.api.configs import CONFIG_DIR, call_config, load_settings
 from bbjax.config.keys import Settings
-from bbjax.config.reading import CONFIG_DIR, call_config, load_settings
 from bbjax.errors import UserError, require
 
 STUDY_DIR = CONFIG_DIR / "studies"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from bbjax import worlds
+from bbjax.datasets import open as worlds
 from bbjax.files import read_json
 from bbjax.runs.folder import Run
 from bbjax.studies.plan import Planned

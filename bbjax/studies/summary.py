@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bbjax import worlds
+from bbjax.datasets import open as worlds
 from bbjax.report.page import Parts, Picture, write_page
 from bbjax.runs.folder import Run
 from bbjax.studies import comparisons

@@ -6,12 +6,12 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bbjax.allocator import keeping_memory
 from bbjax.config.keys import MAX_COUNT, Settings, TrainSettings
-from bbjax.data.source import Source
-from bbjax.models import build_model
+from bbjax.datasets.base import Dataset
 from bbjax.runs.folder import FITTED
+from bbjax.runs.run_config import model_for
 from bbjax.training import devices
+from bbjax.training.allocator import keeping_memory
 from bbjax.training.feeds import feed_of
 from bbjax.training.memory import explaining_exhaustion
 from bbjax.training.step import fresh_state
@@ -27,10 +27,10 @@ _WARM_STEPS = 6  # The first are slower: memory is new, and SOAP refreshes in ea
 
 
 @explaining_exhaustion()
-def fitted_to_minutes(settings: Settings, source: Source) -> Settings:
+def fitted_to_minutes(settings: Settings, source: Dataset) -> Settings:
     """Times a trial that is thrown away. Levels, logs and saves keep their share of the run."""
     train, mesh = settings.train, devices.training_mesh(settings.train)
-    model = build_model(settings.model, train.cropped(source.frame_shape))
+    model = model_for(settings, train.cropped(source.frame_shape), source.scale)
     feed, state = feed_of(source, settings, mesh, _FEW_VIDEOS), fresh_state(model, settings)
     stepper = Stepper(model, settings, mesh, feed, state)
     stepper.start_from(state)

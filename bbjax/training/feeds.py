@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from bbjax.config.keys import Settings
-from bbjax.data.batches import Batches, Choice, finish
-from bbjax.data.source import Endless, Source
-from bbjax.data.videos import Videos
+from bbjax.datasets.base import Dataset, Endless
+from bbjax.datasets.trajectories import Trajectories
+from bbjax.training.batches import Batches, Choice, finish
 from bbjax.training.devices import by_batch, replicated, spread
 
 _MOST_STEPS = 256
@@ -51,13 +52,13 @@ def steps_in_a_dispatch() -> int:
     return 1 if jax.default_backend() == "cpu" else _MOST_STEPS
 
 
-def feed_of(source: Source, settings: Settings, mesh: Mesh, limit: int = 0) -> Feed:
+def feed_of(source: Dataset, settings: Settings, mesh: Mesh, limit: int = 0) -> Feed:
     endless = source.endless()
     return make_feed(source.training(1 if endless else limit), settings, mesh, endless)
 
 
 def make_feed(
-    videos: Videos, settings: Settings, mesh: Mesh, endless: Endless | None = None
+    videos: Trajectories, settings: Settings, mesh: Mesh, endless: Endless | None = None
 ) -> Feed:
     """`train.feed` does not change the batches. With `endless`, the videos give only their form."""
     batches, way = Batches(videos, settings), settings.train.feed
@@ -71,7 +72,7 @@ def make_feed(
 
     def request(step: int) -> Any:
         choice, rng = batches.choose(step)
-        sent = supply.sends(choice, rng)
+        sent = supply.sends(choice, rng), batches.inputs(choice)
         return sent, choice, rng.integers(2**32, size=len(choice.video), dtype=np.uint32)
 
     def prepare(steps: range) -> None:
@@ -83,12 +84,15 @@ def make_feed(
         return spread(stacked, by_batch(mesh, axis=1))
 
     def clip_of(stored: Any, sent: Any, choice: Choice, seed: jax.Array) -> jax.Array:
-        clip: jax.Array = supply.window(stored, sent, choice)
+        clip: jax.Array = supply.window(stored, sent[0], choice)
         clip = finish(clip if _needs_doubles(videos) else videos.to_unit(clip), choice)
-        if not batches.noise:
+        if batches.noise:
+            noise = jax.random.normal(jax.random.key(seed), clip.shape)
+            clip = (clip + batches.noise * noise).clip(0, 1)
+        if (inputs := sent[1]) is None:
             return clip
-        noise = jax.random.normal(jax.random.key(seed), clip.shape)
-        return (clip + batches.noise * noise).clip(0, 1)
+        inputs = jnp.broadcast_to(inputs, (*clip.shape[:-1], inputs.shape[-1]))
+        return jnp.concatenate([clip, finish(inputs, choice)], -1)
 
     def cut(stored: Any, request: Any) -> jax.Array:
         clips = jax.vmap(clip_of, (None, 0, 0, 0))(stored, *request)
@@ -132,25 +136,25 @@ def _sent(batches: Batches, settings: Settings) -> _Supply:
     )
 
 
-def _stored_type(videos: Videos) -> np.dtype[Any]:
+def _stored_type(videos: Trajectories) -> np.dtype[Any]:
     return np.result_type(*{video.array.dtype for video in videos.items})
 
 
-def _needs_doubles(videos: Videos) -> bool:
+def _needs_doubles(videos: Trajectories) -> bool:
     """Such values are scaled on the host: in 32 bits, a large offset would swallow their detail."""
     return np.promote_types(_stored_type(videos), np.float32) != np.float32
 
 
-def _device_type(videos: Videos) -> np.dtype[Any]:
+def _device_type(videos: Trajectories) -> np.dtype[Any]:
     return np.dtype(np.float32) if _needs_doubles(videos) else _stored_type(videos)
 
 
-def _packing(videos: Videos) -> Callable[[np.ndarray], np.ndarray]:
+def _packing(videos: Trajectories) -> Callable[[np.ndarray], np.ndarray]:
     kind = _device_type(videos)
     return videos.to_unit if _needs_doubles(videos) else lambda raw: raw.astype(kind, copy=False)
 
 
-def _fits(videos: Videos, mesh: Mesh) -> bool:
+def _fits(videos: Trajectories, mesh: Mesh) -> bool:
     """A CPU reports no memory of its own, and would gain nothing by a second copy."""
     room = _SHARE_OF_MEMORY * (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
     values = videos.lengths.sum() * math.prod(videos.frame_shape)

@@ -9,9 +9,9 @@ from jax.sharding import Mesh, PartitionSpec
 
 from bbjax.config.keys import TrainSettings
 from bbjax.errors import require
-from bbjax.models import training_keys
+from bbjax.models import split_inputs, training_keys
 from bbjax.models.base import Lesson, Model, Variables
-from bbjax.nn.cpu.compiler import pass_clips
+from bbjax.nn.kernels.compiler import pass_clips
 from bbjax.runs.folder import LOGGED
 from bbjax.training.devices import BATCH
 
@@ -27,6 +27,7 @@ def make_gradient(model: Model, train: TrainSettings, mesh: Mesh | None) -> Grad
 
     def one_pass(variables: Variables, clips: jax.Array, lesson: Lesson) -> Any:
         statistics = [name for name in variables if name != "params"]
+        clips, lesson = split_inputs(model, clips, lesson)
 
         def loss_of(params: Any) -> Any:
             chosen, keys = variables | {"params": params}, training_keys(lesson.key)

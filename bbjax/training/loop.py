@@ -11,24 +11,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from bbjax.allocator import keeping_memory
 from bbjax.config.keys import Settings, TrainSettings
-from bbjax.data.measures import Measures
-from bbjax.data.source import Source
-from bbjax.data.videos import Videos
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.trajectories import Trajectories
 from bbjax.errors import Interrupted, UserError, require
 from bbjax.evaluation.baselines import STUCK_ON_BLACK
-from bbjax.evaluation.pixels import PAPER_UNIT
 from bbjax.evaluation.protocol import validate
 from bbjax.files import write_text
-from bbjax.machine import hardware
-from bbjax.models import build_model, count_parameters
+from bbjax.metrics.measures import Measures
+from bbjax.metrics.pixels import PAPER_UNIT
+from bbjax.models import count_parameters
 from bbjax.models.base import Model, Variables
-from bbjax.runs import Recipe, Run, checkpoints
+from bbjax.nn.machine import hardware
+from bbjax.runs import Run, RunConfig, checkpoints
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random
+from bbjax.runs.run_config import model_for
 from bbjax.runs.trained import borrow_weights
 from bbjax.training import devices
+from bbjax.training.allocator import keeping_memory
 from bbjax.training.budget import refitted
 from bbjax.training.feeds import feed_of
 from bbjax.training.memory import explaining_exhaustion, require_fitting
@@ -44,7 +45,7 @@ _STEPS_TO_ESTIMATE = 3
 _SPENT = "its train.minutes are spent, so give it to a new run as train.init_from"
 
 
-def checked_model(settings: Settings, source: Source) -> Model:
+def checked_model(settings: Settings, source: Dataset) -> Model:
     """Builds the model and tries its shapes, so that bad settings fail before any long work."""
     model = _model_of(settings, source)
     shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
@@ -58,8 +59,8 @@ def checked_model(settings: Settings, source: Source) -> Model:
     return model
 
 
-def _model_of(settings: Settings, source: Source) -> Model:
-    model = build_model(settings.model, source.frame_shape)
+def _model_of(settings: Settings, source: Dataset) -> Model:
+    model = model_for(settings, source.frame_shape, source.scale)
     require(
         min(settings.train.context, settings.eval.context) >= model.min_context,
         f"this model needs train.context and eval.context of at least {model.min_context}",
@@ -82,7 +83,7 @@ def _model_of(settings: Settings, source: Source) -> Model:
 
 @explaining_exhaustion()
 def train(
-    model: Model, settings: Settings, source: Source, run: Run, callback: Callback | None = None
+    model: Model, settings: Settings, source: Dataset, run: Run, callback: Callback | None = None
 ) -> None:
     """Brings a locked run up to `train.steps`, from its latest checkpoint if it has one."""
     first = stages_of(settings)[0].settings
@@ -94,7 +95,8 @@ def train(
         state = initial_state(settings, borrow_weights(own, settings.train.init_from))
     if start <= steps and devices.is_first_process():
         write_text(
-            run.config, Recipe(settings, model.frame_shape, source.manifest, source.scale).to_json()
+            run.config,
+            RunConfig(settings, model.frame_shape, source.manifest, source.scale).to_json(),
         )
     if start >= steps:
         advice = _SPENT if settings.train.minutes else "raise train.steps to go on"
@@ -118,7 +120,7 @@ def train(
             if end > start:
                 videos = source.variant(stage.data)
                 feed = feed_of(videos, stage, mesh)
-                learner = build_model(stage.model, stage.train.cropped(videos.frame_shape))
+                learner = model_for(stage, stage.train.cropped(videos.frame_shape), videos.scale)
                 stepper = Stepper(learner, stage, mesh, feed, shapes)
                 stepper.start_from(state or drawing.pop().result())
                 del state  # On several devices it would be one more copy of the weights.
@@ -128,7 +130,7 @@ def train(
                 del feed, stepper  # The next stage's videos need the room.
 
 
-def _customary_mse(source: Source, held: Videos) -> tuple[float, str]:
+def _customary_mse(source: Dataset, held: Trajectories) -> tuple[float, str]:
     """The factor and the words with which a validation error is shown."""
     measures = Measures() if source.scale else source.measures(held)
     if measures.sums_frames:
@@ -207,10 +209,14 @@ def _next_pause(step: int, start: int, train: TrainSettings) -> int:
 
 
 def _validated(
-    model: Model, settings: Settings, source: Source, held: Videos, variables: Variables
+    model: Model, settings: Settings, source: Dataset, held: Trajectories, variables: Variables
 ) -> dict[str, Any]:
     predictor = Predictor(
-        model, devices.local_copy(variables), settings.precision, any_size=model.convolutional
+        model,
+        devices.local_copy(variables),
+        settings.precision,
+        scale=source.scale,
+        any_size=model.convolutional,
     )
     scores = validate(predictor, source, held, settings.eval, settings.seed)
     if not np.isfinite([scores["one_step_mse"], scores["rollout_mse"]]).all():

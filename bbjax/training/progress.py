@@ -10,7 +10,7 @@ from typing import Any
 from bbjax.bars import bar
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError
-from bbjax.machine import hardware
+from bbjax.nn.machine import hardware
 from bbjax.runs.folder import Run
 from bbjax.training.devices import is_first_process
 from bbjax.training.stages import frames_left

@@ -14,7 +14,7 @@ from bbjax.errors import require
 from bbjax.models import init_variables
 from bbjax.models.base import Model, Variables
 from bbjax.nn import gpu
-from bbjax.nn.cpu.compiler import brisk, jit_for, quick_to_compile
+from bbjax.nn.kernels.compiler import brisk, jit_for, quick_to_compile
 from bbjax.training.devices import replicated
 from bbjax.training.gradient import Figures, make_gradient
 from bbjax.training.optimizers import make_optimizer

@@ -9,7 +9,7 @@ docs/digits.md has the table, and how the recipes were chosen.
 
 from typing import Any
 
-from bbjax.config.reading import load_settings
+from bbjax.api.configs import load_settings
 from bbjax.studies.plan import variant_of
 
 _MUON = {"train.optimizer": "muon", "train.clip_norm": 1.0, "train.schedule": "linear"}

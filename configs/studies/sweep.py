@@ -8,7 +8,7 @@ Every run has the paper's optimiser, with no schedule or clipping, so it can sti
 
 from typing import Any
 
-from bbjax.config import load_settings
+from bbjax.api.configs import load_settings
 from bbjax.studies.plan import variant_of
 
 _CONVOLUTIONAL = {

@@ -1,0 +1,18 @@
+from . import api as api
+from .api import compare as compare
+from .api import evaluate as evaluate
+from .api import load as load
+from .api import score as score
+from .api import simulate as simulate
+from .api import suite as suite
+from .api import train as train
+from .api.defaults import base_config as base_config
+from .datasets.world import World as World
+from .errors import Interrupted as Interrupted
+from .errors import UserError as UserError
+from .models.base import Lesson as Lesson
+from .models.base import Model as Model
+from .nn.convolution import Conv as Conv
+from .nn.rollout import rollout as rollout
+
+__version__: str

@@ -1,0 +1,262 @@
+"""The Python interface. It returns values and raises `UserError`; it never prints or exits.
+
+Each function imports its own work, so that none waits for libraries that only another needs.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bbjax.api.quiet import quiet_libraries
+from bbjax.config.keys import EvalSettings
+from bbjax.datasets import open as worlds
+from bbjax.datasets.io.pairs import as_pictures, open_pair
+from bbjax.datasets.open import simulate, suite_table
+from bbjax.evaluation import comparison
+from bbjax.evaluation.field_comparison import compare_fields
+from bbjax.evaluation.scoring import score
+from bbjax.files import cache_folder, local_path
+
+if TYPE_CHECKING:
+    from bbjax.api.configs import Config
+    from bbjax.api.evaluation import Scorable
+    from bbjax.api.finished import FinishedRun
+    from bbjax.api.inputs import Data
+    from bbjax.api.results import Scored
+    from bbjax.api.studies import Outcome
+    from bbjax.metrics.measures import Metric
+    from bbjax.metrics.tables import Table
+    from bbjax.runs.predictor import Predictor
+
+__all__ = ["score", "simulate", "suite_table"]
+
+Overrides = Mapping[str, Any] | None
+Folder = str | Path
+
+
+@quiet_libraries()
+def train(
+    config: Config,
+    workdir: Folder | None = None,
+    *,
+    data: Data = None,
+    overrides: Overrides = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    report: bool = True,
+) -> FinishedRun:
+    """Trains a model, or resumes its run, and scores it.
+
+    Args:
+        config: A bundled name or a `.py` file, with a `:variant` if wanted; or a ConfigDict.
+        workdir: The run's folder; by default `runs/NAME`.
+        data: Your videos: a path, an array such as `[N, T, H, W, C]`, or a list of arrays.
+        overrides: Config keys and their values, as in `{"train.steps": 500}`.
+        callback: Gets each logged row. If it raises, the run stops at its last checkpoint.
+        metrics: Further functions of predicted and true frames, which give `[N, T]`, by name.
+        report: Whether to draw the report.
+
+    Returns:
+        The run, with its `results`, its `model`, its `log` and its `folder`.
+
+    Raises:
+        Interrupted: After Ctrl-C or SIGTERM, once the run has saved.
+    """
+    from bbjax.api.training import train
+
+    return train(config, workdir, data, overrides, callback, metrics, report)
+
+
+def evaluate(
+    model: Scorable,
+    config: Config | None = None,
+    workdir: Folder | None = None,
+    *,
+    data: Data = None,
+    overrides: Overrides = None,
+    metrics: Mapping[str, Metric] | None = None,
+    name: str | None = None,
+    report: bool = True,
+) -> dict[str, Any]:
+    """Scores a model or any function by the whole protocol, beside the baselines.
+
+    Args:
+        model: What `load` takes or gives; a run; or a function `(context, horizon)` from float32
+            `[N, T, H, W, C]` in [0, 1] to the next `horizon` frames in the same form.
+        config: Whose videos and protocol to use; by default the model's own.
+        workdir: Where to keep the results and a report; by default nothing is written.
+        data: Your videos, as for `train`. Their test split is scored.
+        overrides: `data.*`, `eval.*`, `model.*`, `seed` and `precision` keys, with their values.
+        metrics: As for `train`.
+        name: The label in tables.
+        report: Whether to draw the report in the workdir.
+
+    Returns:
+        What a run's `results.json` holds.
+    """
+    return scored(model, config, workdir, data, overrides, metrics, name, report).results
+
+
+@quiet_libraries()
+def scored(
+    model: Scorable,
+    config: Config | None = None,
+    workdir: Folder | None = None,
+    data: Data = None,
+    overrides: Overrides = None,
+    metrics: Mapping[str, Metric] | None = None,
+    name: str | None = None,
+    report: bool = True,
+) -> Scored:
+    """`evaluate`, with the files that it wrote. Its `str` is the table of scores."""
+    from bbjax.api.evaluation import evaluate
+
+    return evaluate(model, config, workdir, data, overrides, metrics, name, report)
+
+
+@quiet_libraries()
+def suite(
+    model: Scorable,
+    workdir: Folder | None = None,
+    *,
+    tests: Sequence[str] | None = None,
+    overrides: Overrides = None,
+    report: bool = True,
+    builtin_only: bool = False,
+) -> dict[str, dict[str, Any]]:
+    """`evaluate` on each of the suite's tests, or on some. Returns their results by name.
+
+    Each gets a folder in the `workdir`. The model may also be named as `module:function`.
+    """
+    from bbjax.api.suites import suite
+
+    return suite(model, tests, workdir, overrides, report, builtin_only)
+
+
+@quiet_libraries()
+def load(source: str | os.PathLike[str], builtin_only: bool = False) -> Predictor:
+    """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name.
+
+    A model of a user's own class is imported by its stored name. For a file that you do not trust,
+    `builtin_only` refuses that.
+    """
+    from bbjax.runs.trained import load
+
+    return load(source if isinstance(source, str) else Path(source), builtin_only)
+
+
+def compare(runs: Iterable[str | os.PathLike[str]], output: Folder = "report") -> Path:
+    """Sets runs, or workdirs of `evaluate`, side by side in one report. Returns its page."""
+    from bbjax.report.page import write_report
+    from bbjax.runs import Run
+
+    output, folders = local_path(output), dict.fromkeys(os.fspath(run) for run in runs)
+    return write_report([Run(folder) for folder in folders], output)
+
+
+@quiet_libraries()
+def export(workdir: str | os.PathLike[str], output: Folder) -> None:
+    """Saves a run's best weights and its config as one `.npz`."""
+    from bbjax.runs.trained import open_trained
+
+    open_trained(local_path(os.fspath(workdir))).export(local_path(output))
+
+
+@quiet_libraries()
+def predict_file(
+    model: str | Path,
+    source: str | Path,
+    output: str | Path,
+    horizon: int = 20,
+    context: int | None = None,
+    seed: int = 0,
+    reading: tuple[str, str, str] = ("", "", ""),
+    builtin_only: bool = False,
+    *,
+    samples: int | None = None,
+    resize: tuple[int, ...] | None = None,
+    every: int | None = None,
+) -> None:
+    """Continues the videos of a file. `reading` is its layout, key and range, or empty to infer.
+
+    `resize` and `every` replace the model's own `data.resize` and `data.every`.
+    """
+    from bbjax.api.prediction import Wanted, predict_file
+
+    wanted = Wanted(horizon, context, seed, samples, resize, every)
+    predict_file(model, source, output, wanted, reading, builtin_only)
+
+
+def score_files(
+    predicted: str | Path,
+    truth: str | Path,
+    reading: tuple[str, str, str] = ("", "", ""),
+    balls: bool | None = None,
+    own_ranges: tuple[str, str] = ("", ""),
+    *,
+    thresholds: str = "",
+    neighbourhood: int = EvalSettings.neighbourhood,
+) -> dict[str, Any]:
+    """Every measure that needs no more than two files of frames, with its standard error.
+
+    NetCDF, a truth with missing pixels, and anything with `thresholds` are scored as fields, in
+    their own units, unless a range is given.
+    """
+    pair = open_pair(predicted, truth, *reading[:2])
+    if thresholds or (pair[1].is_field and not any((reading[2], *own_ranges))):
+        return compare_fields(pair[0].as_field(), pair[1].as_field(), thresholds, neighbourhood)
+    videos = as_pictures(pair, reading[2], own_ranges)
+    return comparison.compare(*videos, functools.partial(worlds.recognise, balls=balls))
+
+
+@quiet_libraries()
+def generate(
+    config: Config = "seq2seq", output: Folder | None = None, overrides: Overrides = None
+) -> Path | None:
+    """Builds a config's dataset, exports it to `output`, and returns its TFDS folder, if any."""
+    from bbjax.api.generation import generate
+
+    return generate(config, output, overrides)
+
+
+@quiet_libraries()
+def inspect(workdir: str | os.PathLike[str], data: Data = None) -> tuple[Table | None, Path]:
+    """Adds a run's hidden states to its report. Returns their read-out, if any, and the page."""
+    from bbjax.api.inspection import inspect
+
+    return inspect(os.fspath(workdir), data)
+
+
+@quiet_libraries()
+def study(
+    config: str,
+    workdir: Folder | None = None,
+    overrides: Overrides = None,
+    index: int | None = None,
+    dry_run: bool = False,
+) -> Outcome:
+    """Runs a group of runs, or only the one of `index`, and writes one report."""
+    from bbjax.api.studies import study
+
+    return study(config, workdir, overrides, index, dry_run)
+
+
+def join_cluster(coordinator: str, processes: int, process_id: int) -> None:
+    """Makes the next `train` one of several processes. Call it before JAX computes anything."""
+    from bbjax.training.devices import join_cluster
+
+    join_cluster(coordinator, processes, process_id)
+
+
+def keep_compiled_programs() -> None:
+    """Has JAX keep what it compiles in `~/.cache/bbjax`, for later processes, as commands do."""
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

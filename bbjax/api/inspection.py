@@ -1,0 +1,35 @@
+"""Adds a run's hidden states to its report."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from bbjax.api.inputs import Data, opened
+from bbjax.datasets import open as worlds
+from bbjax.errors import require
+from bbjax.evaluation.readouts import linear_readouts, states_through_time
+from bbjax.files import read_json, replacing, to_json, write_text
+from bbjax.metrics.tables import Table
+from bbjax.report.page import write_report
+from bbjax.runs import Run
+from bbjax.runs.trained import open_trained
+from bbjax.training.step import fresh_variables
+
+
+def inspect(workdir: str | Path, data: Data) -> tuple[Table | None, Path]:
+    target = Run(workdir)
+    settings = target.recipe().settings
+    require(target.results.exists(), f"{target.folder} is not scored yet: run bbjax eval first")
+    with target.locked():
+        trained, source = open_trained(target.folder), opened(settings, data, target.recipe())[1]
+        predictor = trained.predictor()
+        pictures = states_through_time(predictor, source, settings.eval)
+        with replacing(target.states) as temporary:
+            np.savez_compressed(temporary, **pictures)  # type: ignore[arg-type]
+        untrained = jax.jit(lambda: fresh_variables(predictor.model, settings))()
+        found = linear_readouts(predictor, untrained, source, settings.eval)
+        write_text(target.readouts, to_json({"best_step": trained.record["best_step"]} | found))
+        tabulate = worlds.presentation(read_json(target.results)).readout_table
+        table = tabulate(settings.name, found) if found and tabulate else None
+        return table, write_report([target], target.report)

@@ -1,0 +1,127 @@
+"""Runs the protocol, and keeps its results with all that is known of how they came about."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import re
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Any
+
+from bbjax.config.keys import Settings
+from bbjax.datasets.base import Dataset
+from bbjax.errors import require
+from bbjax.evaluation import protocol
+from bbjax.evaluation.baselines import BEHIND_LAST_FRAME, STUCK_ON_BLACK, beats_last_frame, failures
+from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
+from bbjax.evaluation.samples import save_samples, take_samples
+from bbjax.files import to_json, write_text
+from bbjax.metrics.measures import Forecast, Metric
+from bbjax.metrics.tables import as_text
+from bbjax.models import count_parameters
+from bbjax.nn.machine import hardware, versions
+from bbjax.report.tables import headline_table, scope
+from bbjax.runs import FORMAT_VERSION, Run
+from bbjax.runs.predictor import Predictor
+
+log = logging.getLogger(__name__)
+
+_UNTRAINED = dict.fromkeys(("best_step", "steps", "wall_seconds", "hardware", "devices"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """Results, with their file and their report's page if those were written."""
+
+    results: dict[str, Any]
+    path: Path | None = None
+    report: Path | None = None
+
+    def __str__(self) -> str:
+        table = as_text(headline_table({self.results["name"]: self.results}))
+        files = {"Results": self.path, "Report": self.report}
+        return "\n".join(
+            [scope(self.results), table, *(f"{k}: {v}" for k, v in files.items() if v)]
+        )
+
+
+def score_and_keep(
+    model: Predictor | Forecast,
+    settings: Settings,
+    source: Dataset,
+    target: Run,
+    metrics: Mapping[str, Metric] | None,
+    report: bool,
+    extra: Mapping[str, Any] | None = None,
+) -> Scored:
+    """Writes the results and, unless they are of another test than the folder's, its report."""
+    results = results_of(model, settings, source, metrics, extra or {})
+    changed = results["overrides"]
+    path = (
+        target.folder / f"results-{_slug(changed, results['config']['data'])}.json"
+        if changed
+        else target.results
+    )
+    write_text(path, to_json(results) + "\n")
+    if changed:
+        return Scored(results, path)
+    samples = take_samples(_forecaster(model), source, settings.eval, settings.seed)
+    save_samples(target.samples, samples)
+    if not report:
+        return Scored(results, path)
+    from bbjax.report.page import write_report  # Matplotlib is slow to import.
+
+    return Scored(results, path, write_report([target], target.report))
+
+
+def results_of(
+    model: Predictor | Forecast,
+    settings: Settings,
+    source: Dataset,
+    metrics: Mapping[str, Metric] | None,
+    extra: Mapping[str, Any],
+) -> dict[str, Any]:
+    config, record, parameters = settings.to_dict(), _UNTRAINED, None
+    if isinstance(model, Predictor):
+        model.require_fitting((1, settings.eval.context, *source.frame_shape))
+        model.require_samples(settings.eval.samples or None)
+        parameters = count_parameters(model.variables)
+    if origin := getattr(model, "origin", None):
+        log.info("Scoring the weights of step %d.", origin.record["best_step"])
+        config["train"], record = origin.recipe.settings.to_dict()["train"], origin.record
+    else:
+        config |= {"model": None, "train": None}
+    scores = protocol.evaluate(_forecaster(model), source, settings.eval, settings.seed, metrics)
+    advice = getattr(getattr(model, "model", None), "advice", "")
+    if failed := failures(scores):
+        log.warning(failed)
+    elif scores["stuck_on_black"]:
+        log.warning(STUCK_ON_BLACK + advice)
+    elif not beats_last_frame(scores):
+        log.warning(BEHIND_LAST_FRAME + advice)
+    results = {"format_version": FORMAT_VERSION, "name": settings.name} | scores | record
+    results |= {"seed": settings.seed, "parameters": parameters, "versions": versions()}
+    results |= {"scored_on": hardware(), "overrides": {}, **extra, "config": config}
+    results["data"] = {"name": source.name, "fingerprint": source.fingerprint}
+    return dict(json.loads(to_json(results)))
+
+
+def _forecaster(model: Predictor | Forecast) -> Forecaster:
+    if isinstance(model, Predictor):
+        return model
+    require(callable(model), f"cannot score a {type(model).__name__}: give a model or a function")
+    return FunctionForecaster(model)
+
+
+def _slug(changed: dict[str, Any], data_keys: Container[str]) -> str:
+    """Names the overrides; a digest stands in where a file's name could not hold them."""
+    text = "-".join(f"{_short(key, data_keys)}={value}" for key, value in changed.items())
+    plain = re.fullmatch(r"[\w.=-]{1,100}", text)
+    return text if plain else hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _short(key: str, data_keys: Container[str]) -> str:
+    """A key's last part, unless a `data.*` key ends alike."""
+    section, _, leaf = key.rpartition(".")
+    return leaf if section == "data" or leaf not in data_keys else f"{section or 'run'}.{leaf}"

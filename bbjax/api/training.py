@@ -1,0 +1,78 @@
+"""Trains or resumes a run, and scores it."""
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bbjax.api.configs import Config, load_settings
+from bbjax.api.finished import FinishedRun
+from bbjax.api.inputs import Data, opened, warn_of_idle, with_data
+from bbjax.api.results import score_and_keep
+from bbjax.config.keys import Settings
+from bbjax.datasets.scaling import Scale
+from bbjax.evaluation.protocol import scorer_for
+from bbjax.metrics.measures import Metric
+from bbjax.runs import Run
+from bbjax.runs.trained import open_trained
+from bbjax.training import devices, loop
+from bbjax.training.budget import fitted_to_minutes
+from bbjax.training.progress import Callback
+
+
+def train(
+    config: Config,
+    workdir: str | Path | None,
+    data: Data,
+    overrides: Mapping[str, Any] | None,
+    callback: Callback | None,
+    metrics: Mapping[str, Metric] | None,
+    report: bool,
+) -> FinishedRun:
+    """Of several processes, all train; the first alone holds the lock, speaks and scores."""
+    settings = load_settings(config, with_data(overrides, data))
+    run = Run(workdir or Path("runs", settings.name.replace(":", "-")))
+    first = devices.is_first_process()
+    if not first:
+        logging.getLogger("bbjax").setLevel(logging.ERROR)
+    warn_of_idle(overrides or {}, settings)
+    kept_start = run.with_own_start(settings).model != settings.model
+    if "model.open_gates" in (overrides or {}) and kept_start:
+        logging.getLogger(__name__).warning("model.open_gates has no effect on a stored run.")
+    earlier = run.recipe() if run.config.is_file() else None
+    settings, source = opened(
+        run.with_own_start(settings),
+        data,
+        earlier,
+        True,
+        scale=None if earlier else _borrowed(settings),
+    )
+    if first:
+        run.require_compatible(settings)
+    model = loop.checked_model(settings, source)
+    scorer_for(source, settings.eval)  # A mistyped name must not wait until the end.
+    with run.locked() if first else contextlib.nullcontext():
+        if first:
+            run.require_compatible(settings)  # Another process may have got there meanwhile.
+        devices.wait_for_others()
+        if settings.train.minutes and not earlier:
+            settings = fitted_to_minutes(settings, source)
+        loop.train(model, settings, source, run, callback)
+        settings = run.with_own_start(settings)  # `train.minutes` may have changed the steps.
+        predictor = open_trained(run.folder).predictor()
+        devices.leave_cluster()
+        scored = (
+            score_and_keep(predictor, settings, source, run, metrics, report) if first else None
+        )
+    return FinishedRun(run.folder, predictor, scored)
+
+
+def _borrowed(settings: Settings) -> Scale | None:
+    """Weights suit the scale that they were trained on, so it comes along with them."""
+    data, start = settings.data, settings.train.init_from
+    return (
+        open_trained(start).recipe.scale
+        if start and data.path and not (data.scale or data.range)
+        else None
+    )

@@ -1,1 +1,0 @@
-"""Videos: simulated, packaged with TFDS, or read from users' files."""

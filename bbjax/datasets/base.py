@@ -1,0 +1,103 @@
+"""Where videos come from. A source is opened once, and handed to training and scoring."""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bbjax.config.keys import DataSettings
+from bbjax.datasets.manifest import Manifest
+from bbjax.datasets.scaling import Scale
+from bbjax.datasets.trajectories import Trajectories, add_noise
+from bbjax.metrics.measures import Forecast, Measures
+
+
+class Endless(NamedTuple):
+    """New training clips at every step: the host plans them, and the device draws them.
+
+    Attributes:
+        stored: What stays on the device.
+        plan: `(rng, clips, frames)` to small arrays, each with a row for every clip.
+        draw: In JAX, `(stored, one clip's rows)` to its bytes `[T, H, W, C]`.
+    """
+
+    stored: Any
+    plan: Callable[[np.random.Generator, int, int], Any]
+    draw: Callable[[Any, Any], Any]
+
+
+class Dataset(abc.ABC):
+    """Train, validation and test videos, and what else can be measured or foreseen in them.
+
+    Attributes:
+        name: What a report calls the videos.
+        frame_shape: `(H, W, C)`.
+        value_range: The stored values of black and of white.
+        scale: For a field, how its units map to [0, 1].
+        has_gaps: Whether any pixel is missing.
+        is_recorded: Whether the videos are a user's own.
+        manifest: What a run has to keep of videos that its config cannot make again.
+        overlap: How many held-out clips in a row share frames; 1 if none do.
+        left_out: The held-out frames that are not scored, because the model has trained on them.
+    """
+
+    name: str
+    frame_shape: tuple[int, ...]
+    value_range: tuple[float, float] = (0, 255)
+    scale: Scale | None = None
+    has_gaps: bool = False
+    is_recorded: bool = False
+    manifest: Manifest | None = None
+    overlap: int = 1
+    left_out: int = 0
+
+    def __init__(self, data: DataSettings) -> None:
+        self._data = data
+
+    @abc.abstractmethod
+    def split(self, name: str, limit: int = 0) -> Trajectories:
+        """The first `limit` videos of a split, or all. Held-out videos are all of one length."""
+
+    @abc.abstractmethod
+    def count(self, split: str) -> int:
+        """How many videos a split has."""
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """A digest that changes with the videos, and not with where they are kept."""
+
+    @abc.abstractmethod
+    def measures(self, videos: Trajectories) -> Measures:
+        """What can be measured in these videos of a split, beyond their pixels."""
+
+    def references(self, context: int) -> dict[str, Forecast]:
+        """Yardsticks that know more than a model may, for a context of so many frames."""
+        return {}
+
+    def training(self, limit: int = 0) -> Trajectories:
+        """The training split's frames, which need not be read until a batch takes them."""
+        return self.split("train", limit)
+
+    def endless(self) -> Endless | None:
+        """If there is one, training takes it in place of the training split."""
+        return None
+
+    def extended(self, split: str, count: int, frames: int) -> Trajectories:
+        """A split's first videos, run on to so many frames if that can be done."""
+        return self.split(split, count)
+
+    def continued(
+        self, videos: Trajectories, ends: Sequence[int], length: int
+    ) -> Iterator[Iterator[np.ndarray]] | None:
+        """For each frame in `ends`, the true `length` frames up to it, in groups of videos."""
+        return None
+
+    def variant(self, data: DataSettings) -> "Dataset":
+        """The source under other `data.*` values, for a stage of training."""
+        return self
+
+    def shown(self, truth: np.ndarray, first: int) -> np.ndarray:
+        """What a model sees of the held-out videos that start with number `first`."""
+        return add_noise(truth, self._data.noise, np.random.default_rng([self._data.seed, first]))

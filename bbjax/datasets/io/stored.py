@@ -1,0 +1,130 @@
+"""What every format's opener gives back, and what it is told."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Container, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bbjax.config.keys import MAX_DECODED_BYTES, MAX_FRAME_SIDE
+from bbjax.datasets.io.preparing import Preparation, Spool
+from bbjax.errors import require
+
+MIN_FRAME_SIDE = 8
+_MIN_FLAT_FRAME = 16 * 16
+_MOST_OPEN_FILES = 32
+
+
+class Stored(NamedTuple):
+    """An array from a file, with its layout if the format fixes one, and its name if it has one.
+
+    Attributes:
+        prepared: Whether the request's preparation was applied as it was decoded.
+        grid: A NetCDF or Zarr file's coordinates, times and units.
+    """
+
+    array: Any
+    layout: str = ""
+    key: str = ""
+    prepared: bool = False
+    grid: Any = None
+
+
+@dataclasses.dataclass
+class Request:
+    """What is wanted of some files, and the count of the bytes that they decode to.
+
+    Attributes:
+        key: The array to take from a file that holds several, or "".
+        flag: What the user types before `key` to name it, such as "--".
+        size: The only height and width that will do, if a model has fixed them.
+        last: How many last frames of a movie or a folder are enough; 0 for all.
+        variables: The fields to take if no key names others, and a file has them.
+        cut: Whether a frame that is all NaN ends its video.
+    """
+
+    key: str = ""
+    flag: str = "--"
+    size: tuple[int, ...] = ()
+    last: int = 0
+    preparation: Preparation = dataclasses.field(default_factory=Preparation)
+    variables: tuple[str, ...] = ()
+    cut: bool = False
+    taken: int = 0
+    spool: Spool = dataclasses.field(default_factory=Spool)
+
+    def reserve(self, path: Path, size: int) -> None:
+        self.taken += size
+        require(
+            self.taken <= MAX_DECODED_BYTES,
+            f"{path} decodes to more than the limit of {MAX_DECODED_BYTES >> 30} GiB; "
+            f"set {self.flag}resize or {self.flag}every, or save it as .npy or HDF5, which are "
+            "read from disk as needed",
+        )
+
+    def require_size(self, path: Path, height: int, width: int) -> None:
+        height, width = self.preparation.resize or (height, width)
+        found = f"{path} has frames of {height} x {width}"
+        require(
+            max(height, width) <= MAX_FRAME_SIDE,
+            f"{found}; the limit is {MAX_FRAME_SIDE} on a side",
+        )
+        wanted = " x ".join(map(str, self.size))
+        require(self.size in ((), (height, width)), f"{found}, but the model takes {wanted}")
+
+    def require_room_for(self, path: Path, shape: tuple[int, ...], itemsize: int) -> None:
+        """Before an array is decoded: some of its axes must be able to be the model's frame."""
+        possible = (
+            not self.size
+            or self.preparation.resize
+            or set(self.size) <= set(shape)
+            or math.prod(self.size) in shape
+        )
+        wanted = " x ".join(map(str, self.size))
+        require(possible, f"{path} holds {shape}, but the model takes frames of {wanted}")
+        self.reserve(path, math.prod(shape) * itemsize)
+
+    def choose(
+        self, path: Path, shapes: Mapping[str, tuple[int, ...]], cells: Container[str] = ()
+    ) -> str:
+        """The name of the array to read. `cells` are lists of arrays, whatever their shapes."""
+        listing = ", ".join(f"{name} {shape}" for name, shape in list(shapes.items())[:12])
+        if self.key:
+            key = self.key.lstrip("/")
+            require(key in shapes, f"{path} has no array {self.key!r}; it has {listing}")
+            return key
+        names = [name for name, shape in shapes.items() if name in cells or _can_be_video(shape)]
+        names = names or list(shapes)
+        require(names, f"{path} holds no arrays")
+        require(len(names) == 1, f"{path} holds {listing}: choose one with {self.flag}key")
+        return names[0]
+
+
+class OnDisk:
+    """An array that is read piece by piece. Few are open at once, since a folder may have many."""
+
+    def __init__(self, open_array: Callable[[], Any]) -> None:
+        self.open_array = open_array
+        self.shape, self.dtype = _opened(self).shape, _opened(self).dtype
+
+    def __getitem__(self, where: Any) -> np.ndarray:
+        return np.array(_opened(self)[where])  # A view would keep the file open.
+
+
+@functools.lru_cache(maxsize=_MOST_OPEN_FILES)
+def _opened(array: OnDisk) -> Any:
+    return array.open_array()
+
+
+def _can_be_video(shape: tuple[int, ...]) -> bool:
+    if len(shape) in (2, 3) and is_flat_frame(shape[-1]):
+        return shape[-2] > 1
+    # Labels, positions and the like lack two long axes after the first.
+    return 3 <= len(shape) <= 5 and sum(side >= MIN_FRAME_SIDE for side in shape[1:]) >= 2
+
+
+def is_flat_frame(size: int) -> bool:
+    return size >= _MIN_FLAT_FRAME and round(size**0.5) ** 2 == size

@@ -1,0 +1,146 @@
+"""Decides which of a user's frames are to train on, to validate and to test."""
+
+import collections
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from bbjax.config.keys import SPLITS
+from bbjax.datasets.trajectories import Video
+from bbjax.errors import require
+
+log = logging.getLogger(__name__)
+
+_SPELLINGS = {
+    "train": "train(ing)?",
+    "validation": "val(id|idation|idate)?|dev",
+    "test": "test(ing)?",
+}
+
+
+class Span(NamedTuple):
+    """Some frames of the video with this number."""
+
+    video: int
+    start: int
+    length: int
+
+
+Spans = dict[str, list[Span]]
+
+
+def split_in(name: str) -> str:
+    """The split that one of a file's folders, or the file if it is in none, is named for."""
+    path = PurePosixPath(name.lower())
+    ending = "([-_ ]?(set|data|split|videos))?"
+    names = path.parts if not path.suffix else path.parts[:-1] or (path.stem,)
+    matches = (
+        s for n in names for s, word in _SPELLINGS.items() if re.fullmatch(f"({word}){ending}", n)
+    )
+    return next(matches, "")
+
+
+def assign(
+    items: Sequence[Video],
+    clip_frames: tuple[int, int],
+    shares: tuple[float, float] = (0.1, 0.1),
+    by_name: bool = True,
+) -> Spans:
+    """Videos in folders that are named for a split go there.
+
+    Each held-out split that has no folder takes its share from the end of the others: by video or,
+    if they are too few, by time.
+
+    Args:
+        items: All the videos.
+        clip_frames: The length of a clip in training, and in scoring.
+        shares: Of the validation split, and of the test split.
+        by_name: False to pool the folders, as runs did that have not stored their split.
+    """
+    groups = _by_split(items) if by_name else {"train": list(range(len(items)))}
+    open_shares = {s: share for s, share in zip(SPLITS[1:], shares, strict=True) if s not in groups}
+    spans: Spans = {}
+    for split, numbers in groups.items():
+        needed = (
+            max(clip_frames) if split == "train" and open_shares else clip_frames[split != "train"]
+        )
+        spans[split] = [Span(n, 0, items[n].length) for n in numbers if items[n].length >= needed]
+        require(spans[split], f"no {split} video has the {needed} frames of a clip")
+        if short := len(numbers) - len(spans[split]):
+            log.warning("Leaving out %d videos of under %d frames.", short, needed)
+    pool, how = spans["train"], "by video" if len(groups) == 1 else "by name"
+    counts = {split: max(1, int(len(pool) * share + 1e-9)) for split, share in open_shares.items()}
+    if _is_broken_recording([items[span.video] for span in pool]):
+        spans, how = spans | _from_the_end(pool, open_shares, *clip_frames), "by time"
+    elif sum(counts.values()) < len(pool):
+        for split in reversed(counts):
+            pool, spans[split] = pool[: -counts[split]], pool[-counts[split] :]
+        spans["train"] = pool
+    else:
+        parts, how = [_by_time(span, open_shares, *clip_frames) for span in pool], "by time"
+        spans |= {split: [part[split] for part in parts] for split in parts[0]}
+    sizes = (len(spans[split]) for split in SPLITS)
+    log.info("Split %s: %d videos to train on, %d to validate, %d to test.", how, *sizes)
+    return {split: spans[split] for split in SPLITS}
+
+
+def _by_split(items: Sequence[Video]) -> dict[str, list[int]]:
+    groups = collections.defaultdict(list)
+    for number, video in enumerate(items):
+        groups[split_in(video.name)].append(number)
+    loose = groups.pop("", [])
+    require(
+        not (loose and "train" in groups),
+        f"{loose and items[loose[0]].name} lies beside a folder of training videos, in no split: "
+        "move it into one, or away",
+    )
+    require(
+        loose or "train" in groups, f"there are {' and '.join(groups)} videos, but none to train on"
+    )
+    return dict(groups) | ({"train": loose} if loose else {})
+
+
+def _is_broken_recording(videos: Sequence[Video]) -> bool:
+    """Gaps in time leave pieces of any length, which a count of videos would share out badly."""
+    pieces = any(video.grid or video.start for video in videos)
+    return pieces and len({video.length for video in videos}) > 1
+
+
+def _from_the_end(pool: list[Span], shares: dict[str, float], train: int, held: int) -> Spans:
+    left, total, spans = list(pool), sum(span.length for span in pool), Spans()
+    for split in reversed(shares):
+        wanted, spans[split] = max(held, int(total * shares[split])), []
+        while left and wanted >= held:
+            video, start, length = left.pop()
+            taken = min(length, wanted)
+            left += [Span(video, start, length - taken)] * (length - taken >= max(train, held))
+            spans[split].insert(0, Span(video, start + length - taken, taken))
+            wanted -= taken
+    require(left, f"the {total} frames between the gaps are too few for three splits")
+    return spans | {"train": left}
+
+
+def _by_time(whole: Span, shares: dict[str, float], train: int, held: int) -> dict[str, Span]:
+    lengths = {
+        split: max(held, int(whole.length * share + 1e-9)) for split, share in shares.items()
+    }
+    start = whole.length - sum(lengths.values())
+    require(
+        start >= train,
+        f"a recording of {whole.length} frames is too short to split by time: it needs "
+        f"{train} to train on and {held} (eval.context + eval.horizon) for each held-out split",
+    )
+    parts = {"train": whole._replace(length=start)}
+    for split, length in lengths.items():
+        parts[split], start = Span(whole.video, start, length), start + length
+    return parts
+
+
+def equal_pieces(items: list[Video], frames: int) -> list[Video]:
+    """Held-out videos as they are, if they are short and of one length; or else cut into clips."""
+    lengths = {video.length for video in items}
+    if len(lengths) == 1 and frames <= lengths.pop() < 2 * frames:
+        return items
+    return [v.span(at, frames) for v in items for at in range(0, v.length - frames + 1, frames)]

@@ -1,0 +1,233 @@
+"""Videos that are read piece by piece from wherever they are stored."""
+
+import dataclasses
+import functools
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bbjax.datasets.scaling import Scale
+from bbjax.metrics.averages import finite_mean
+
+_BLOCK_VALUES = 2**22
+_GROUP_VIDEOS, _GROUP_VALUES = 16, 2**24
+_ALL = slice(None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Video:
+    """A span of one video within an array, which may be mapped from disk.
+
+    Attributes:
+        array: Anything that slices like NumPy.
+        layout: A letter for each axis: N, T, H, W, C, or F for flattened square frames.
+        length: How many frames the span has.
+        index: The video's place on the N axis.
+        start: The span's first frame.
+        as_colour: Repeat its one channel three times, to match videos that are stored in colour.
+        name: Its file, within the folder that the user gave.
+        grid: What a NetCDF or Zarr file says of it.
+    """
+
+    array: Any
+    layout: str
+    length: int
+    index: int = 0
+    start: int = 0
+    as_colour: bool = False
+    name: str = ""
+    grid: Any = None
+    given: np.ndarray | None = None
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of its stored values."""
+        shape = self.span(0, 1).raw().shape[1:]
+        digest = hashlib.sha256(repr(shape).encode())
+        for block in blocks(self, math.prod(shape)):
+            digest.update(block.tobytes())
+        return digest.hexdigest()[:16]
+
+    def span(self, start: int, length: int) -> "Video":
+        return dataclasses.replace(self, start=self.start + start, length=length)
+
+    @property
+    def data(self) -> Any:
+        return None
+
+    def inputs(self, rows: slice = _ALL, columns: slice = _ALL) -> np.ndarray:
+        return np.broadcast_to(self.given, (self.length, 1, 1, len(self.given)))
+
+    def raw(self, rows: slice = _ALL, columns: slice = _ALL) -> np.ndarray:
+        """The stored values, as `[T, H, W, C]`."""
+        time = slice(self.start, self.start + self.length)
+        where = {"N": self.index, "T": time, "H": rows, "W": columns}
+        values = np.asarray(self.array[tuple(where.get(a, _ALL) for a in self.layout)])
+        axes = self.layout.replace("N", "")
+        values = values.transpose([axes.index(axis) for axis in "TFHWC" if axis in axes])
+        if "F" in axes:
+            side = math.isqrt(values.shape[1])
+            values = values.reshape(len(values), side, side, -1)[:, rows, columns]
+        values = values.reshape(*values.shape[:3], -1)
+        return values.repeat(3, axis=-1) if self.as_colour else values
+
+
+def frame_size(video: Video) -> tuple[int, ...]:
+    """`(H, W, C)` as stored."""
+    sizes = dict(zip(video.layout, video.array.shape, strict=True))
+    side = math.isqrt(sizes.get("F", 0))
+    return sizes.get("H", side), sizes.get("W", side), 3 if video.as_colour else sizes.get("C", 1)
+
+
+def videos_in(array: Any, layout: str) -> list[Video]:
+    """Every video of an array."""
+    sizes = dict(zip(layout, array.shape, strict=True))
+    return [Video(array, layout, sizes["T"], index) for index in range(sizes.get("N", 1))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Trajectories:
+    """Videos with frames of one shape.
+
+    Attributes:
+        items: The videos, which may differ in length.
+        frame_shape: `(H, W, C)`. Stored channels past `C` are dropped.
+        value_range: The stored values of black and of white.
+        states: The `[N, T, ...]` arrays behind simulated frames. They serve measurements only.
+        scale: For a field, it takes the place of `value_range`.
+        has_gaps: Whether any value is missing, which NaN stands for.
+    """
+
+    items: Sequence[Video]
+    frame_shape: tuple[int, ...]
+    value_range: tuple[float, float] = (0, 255)
+    states: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    scale: Scale | None = None
+    has_gaps: bool = False
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.array([video.length for video in self.items])
+
+    @property
+    def noun(self) -> str:
+        """What a message calls them."""
+        return "trajectories" if self.scale else "videos"
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.items[0].array.dtype)
+
+    @property
+    def labels(self) -> tuple[tuple[str, str], ...]:
+        """Each channel's name and unit, if it is taken as a field's."""
+        if grid := self.items[0].grid:
+            return tuple(grid.labels)
+        count = self.frame_shape[-1]
+        return tuple((f"channel {n + 1}" if count > 1 else "value", "") for n in range(count))
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of every video's stored values."""
+        return hashlib.sha256("".join(v.digest for v in self.items).encode()).hexdigest()[:16]
+
+    def to_unit(self, raw: Any) -> Any:
+        """Stored values `[..., C]`, in NumPy or JAX, as float32 in [0, 1]. NaN stays NaN."""
+        if self.scale:
+            return self.scale.to_unit(raw)
+        black, white = self.value_range
+        values = raw[..., : self.frame_shape[-1]].astype(np.float32)
+        values -= black
+        values /= white - black
+        return values.clip(0, 1)
+
+    def read(self, first: int = 0, count: int | None = None) -> np.ndarray:
+        """Some videos of equal length, as `[N, T, H, W, C]` floats in [0, 1]."""
+        return self.to_unit(self.raw(first, count))
+
+    def raw(self, first: int = 0, count: int | None = None) -> np.ndarray:
+        """The same, as they are stored."""
+        return np.stack([video.raw() for video in self.items[first:][:count]])
+
+    def values(self) -> np.ndarray:
+        """`[N, T, H, W, C]` as users see them: a field in its own units, pictures in [0, 1]."""
+        if not self.scale:
+            return self.read()
+        raw = self.raw()
+        return raw.astype(np.promote_types(raw.dtype, np.float32), copy=False)
+
+    def inputs(self) -> np.ndarray | None:
+        """The given inputs `[N, T, H, W, K]` in their units. H and W are 1 if all are numbers."""
+        if not (self.scale and self.scale.inputs):
+            return None
+        return np.stack([item.inputs() for item in self.items])
+
+    def with_items(self, items: Sequence[Video]) -> "Trajectories":
+        return dataclasses.replace(self, items=items, states={})
+
+    def head(self, count: int) -> "Trajectories":
+        """The first `count` videos."""
+        return self.part(0, count)
+
+    def groups(self, size: int = 0) -> Iterator[tuple[int, "Trajectories"]]:
+        """A few videos at a time, each time with the number of the first."""
+        fitting = _GROUP_VALUES // (int(self.lengths.max()) * math.prod(self.frame_shape))
+        size = size or min(_GROUP_VIDEOS, max(1, fitting))
+        return ((at, self.part(at, size)) for at in range(0, len(self), size))
+
+    def part(self, first: int, count: int) -> "Trajectories":
+        chosen = slice(first, first + count)
+        states = {name: values[chosen] for name, values in self.states.items()}
+        return dataclasses.replace(self, items=self.items[chosen], states=states)
+
+
+def are_fields(items: Sequence[Video], has_gaps: bool) -> bool:
+    """Whether the values plainly are measurements, and no picture's."""
+    return has_gaps or items[0].grid is not None
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """The type of stored values, with floats of every width as one."""
+    return "floats" if dtype.kind == "f" else dtype.name
+
+
+def to_bytes(frames: np.ndarray) -> np.ndarray:
+    """Floats in [0, 1] as uint8. NaN is black."""
+    return np.rint(np.fmin(np.fmax(frames, 0), 1) * 255).astype(np.uint8)
+
+
+def never_seen(videos: np.ndarray) -> np.ndarray:
+    """`[N, 1, H, W, C]`: true where every frame of `[N, T, H, W, C]` is missing."""
+    return np.asarray(np.isnan(videos).all(1, keepdims=True))
+
+
+def without_gaps(videos: np.ndarray) -> np.ndarray:
+    """In `[N, T, H, W, C]`, a missing pixel takes its value in the frame before, or the mean."""
+    if not np.isnan(videos.max()):
+        return videos
+    filled = videos.copy()
+    before = np.nan_to_num(finite_mean(videos.reshape(len(videos), -1, videos.shape[-1]), 1))
+    before = before[:, None, None]
+    for time in range(videos.shape[1]):
+        before = filled[:, time] = np.where(np.isnan(videos[:, time]), before, videos[:, time])
+    return filled
+
+
+def add_noise(frames: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
+    """Frames as a noisy camera would give them."""
+    if not deviation:
+        return frames
+    return np.clip(frames + deviation * rng.standard_normal(frames.shape, np.float32), 0, 1)
+
+
+def blocks(video: Video, frame_values: int) -> Iterator[np.ndarray]:
+    """A video's stored frames, in pieces that take little memory."""
+    frames = max(1, _BLOCK_VALUES // frame_values)
+    for start in range(0, video.length, frames):
+        yield video.span(start, min(frames, video.length - start)).raw()

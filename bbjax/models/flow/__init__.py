@@ -1,0 +1,1 @@
+"""`flow`, which `nowcast` is too."""

@@ -1,0 +1,1 @@
+"""`layered`, the model behind `digits`."""

@@ -1,0 +1,1 @@
+"""The paper's models, and the three earlier ones of its Table 1."""

@@ -1,0 +1,1 @@
+"""`steady` and the two models that build on it."""

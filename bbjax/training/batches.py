@@ -1,0 +1,131 @@
+"""Training batches. Each depends only on the seed and its step, so a resumed run repeats them."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bbjax.config.keys import Settings
+from bbjax.datasets.trajectories import Trajectories, add_noise
+
+
+class Look(NamedTuple):
+    """Other colours, and time forward or back, lest a short film be learnt by heart."""
+
+    frames: Any
+    colours: Any
+    gain: Any
+    shift: Any
+
+
+class Choice(NamedTuple):
+    """Where each clip of a batch is cut from, and how it is then changed."""
+
+    video: Any
+    start: Any
+    corner: Any
+    reflections: Any
+    look: Look | None
+
+    def of(self, clip: int) -> "Choice":
+        look = self.look and Look(*(part[clip] for part in self.look))
+        return Choice(*(None if part is None else part[clip] for part in self[:-1]), look)  # type: ignore[call-arg, arg-type]
+
+
+class Batches:
+    """Cuts `[batch, T, H, W, C]` clips, going through the videos in a new order each epoch."""
+
+    def __init__(self, videos: Trajectories, settings: Settings) -> None:
+        self.videos, self.noise, self._settings = videos, settings.data.noise, settings
+        self.frame_shape = settings.train.cropped(videos.frame_shape)
+        self.varies = settings.train.vary and not videos.scale
+        # The paper's habit of using only a video's first frames would waste a user's recording.
+        self._at_start = settings.train.clip_start == "first" and not settings.data.path
+        # A longer video comes up more often in an epoch, so that all frames count about alike.
+        lengths = videos.lengths
+        self._slots = np.repeat(
+            np.arange(len(videos)), np.rint(lengths / lengths.min()).astype(int)
+        )
+        self._epoch_order = functools.lru_cache(maxsize=2)(self._shuffle)
+
+    def __call__(self, step: int) -> np.ndarray:
+        """A batch, made wholly on the host. Training makes the same but for the noise's numbers."""
+        choice, rng = self.choose(step)
+        clips = self.videos.to_unit(self.raw(choice))
+        finished = [finish(clip, choice.of(n)) for n, clip in enumerate(clips)]
+        return add_noise(np.stack(finished), self.noise, rng)
+
+    def choose(self, step: int) -> tuple[Choice, np.random.Generator]:
+        """What is random about a step's batch, and the generator from which to go on."""
+        picks, rng = self._draw(step)
+        corners = np.zeros((len(picks), 2), np.int32)
+        if self.frame_shape != self.videos.frame_shape:
+            spare = np.subtract(self.videos.frame_shape, self.frame_shape)[:2]
+            corners[:] = [rng.integers(spare + 1) for _ in picks]
+        looks = None
+        if self.varies:
+            drawn = zip(*(self._look(rng) for _ in picks), strict=True)
+            looks = Look(*map(np.stack, drawn))
+        reflections = picks[:, 2:] < 0 if self._settings.train.augment else None
+        return Choice(picks[:, 0], picks[:, 1], corners, reflections, looks), rng
+
+    def raw(self, choice: Choice) -> np.ndarray:
+        """The stored values of the chosen windows."""
+        channels = self.frame_shape[-1]
+        return np.stack([clip.raw(*window)[..., :channels] for clip, window in self._clips(choice)])
+
+    def inputs(self, choice: Choice) -> np.ndarray | None:
+        """Their given inputs, scaled."""
+        scale = self.videos.scale
+        if not (scale and scale.inputs):
+            return None
+        found = np.stack([clip.inputs(*window) for clip, window in self._clips(choice)])
+        return scale.of_inputs.to_unit(found)
+
+    def _clips(self, choice: Choice) -> Iterator[tuple[Any, tuple[slice, slice]]]:
+        (height, width, _), frames = self.frame_shape, self._settings.train.clip_frames
+        for video, start, (top, left) in zip(*(part.tolist() for part in choice[:3]), strict=True):
+            window = slice(top, top + height), slice(left, left + width)
+            yield self.videos.items[video].span(start, frames), window
+
+    def picks(self, step: int) -> np.ndarray:
+        """`[batch, 5]`: each clip's video, its first frame, and -1 for each reflection to make."""
+        return self._draw(step)[0]
+
+    def _draw(self, step: int) -> tuple[np.ndarray, np.random.Generator]:
+        size = self._settings.train.batch_size
+        rng = np.random.default_rng([self._settings.seed, 1, step])
+        picks = [self._pick(step * size + offset, rng) for offset in range(size)]
+        return np.array(picks, np.int32), rng
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self._settings.seed, 0, epoch]).permutation(self._slots)
+
+    def _pick(self, number: int, rng: np.random.Generator) -> tuple[int, ...]:
+        train = self._settings.train
+        epoch, place = divmod(number, len(self._slots))
+        video = self._epoch_order(epoch)[place]
+        starts = self.videos.items[video].length - train.clip_frames + 1
+        start = 0 if self._at_start else int(rng.integers(starts))
+        return video, start, *(rng.choice((-1, 1), 3) if train.augment else (1, 1, 1))
+
+    def _look(self, rng: np.random.Generator) -> Look:
+        contrast, (time, sign) = rng.uniform(0.5, 1), rng.choice((-1, 1), 2).tolist()
+        frames = np.arange(self._settings.train.clip_frames, dtype=np.int32)[::time]
+        colours = rng.permutation(self.frame_shape[-1]).astype(np.int32)
+        shift = (1 - contrast) * rng.uniform(-0.5, 0.5)
+        return Look(frames, colours, np.float32(sign * contrast), np.float32(shift))
+
+
+def finish(clip: Any, choice: Choice) -> Any:
+    """Mirrors and varies one clip in [0, 1], in NumPy or in JAX."""
+    where = clip.__array_namespace__().where
+    if choice.reflections is not None:
+        clip = where(choice.reflections[0], clip[:, ::-1], clip)
+        clip = where(choice.reflections[1], clip[:, :, ::-1], clip)
+        if clip.shape[1] == clip.shape[2]:
+            clip = where(choice.reflections[2], clip.swapaxes(1, 2), clip)
+    if look := choice.look:
+        clip = 0.5 + look.gain * (clip[look.frames][..., look.colours] - 0.5) + look.shift
+    return clip
