@@ -5,13 +5,15 @@ import functools
 import math
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from bbjax.config.keys import MAX_DECODED_BYTES, MAX_FRAME_SIDE
 from bbjax.datasets.io.preparing import Preparation, Spool
-from bbjax.errors import require
+from bbjax.errors import UserError, require
+
+T = TypeVar("T")
 
 MIN_FRAME_SIDE = 8
 _MIN_FLAT_FRAME = 16 * 16
@@ -128,3 +130,22 @@ def _can_be_video(shape: tuple[int, ...]) -> bool:
 
 def is_flat_frame(size: int) -> bool:
     return size >= _MIN_FLAT_FRAME and round(size**0.5) ** 2 == size
+
+
+def entries(folder: Path) -> list[Path]:
+    import natsort
+
+    visible = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
+    return natsort.natsorted(sorted(visible), key=lambda entry: entry.stem.casefold())
+
+
+def decoded(path: Path, decode: Callable[..., T], *arguments: object) -> T:
+    try:
+        return decode(path, *arguments)
+    except (UserError, MemoryError, ImportError, PermissionError):
+        raise
+    except Exception as error:  # Each library has its own exceptions for a damaged file.
+        reason = (str(error).strip() or type(error).__name__).splitlines()[-1]
+        raise UserError(
+            f"cannot read {path}: it is damaged, pickled or not a {path.suffix} file ({reason})"
+        ) from error
