@@ -18,7 +18,7 @@ from bbjax.datasets.io.stored import Request
 from bbjax.datasets.io.writer import Piece, write_videos
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.errors import UserError
-from tests.test_reader import assert_reads_as, save, save_frames
+from tests.test_arrays import assert_reads_as, save, save_frames
 
 BALLS = bbjax.simulate(12, 20, size=64).frames
 VIDEO = to_bytes(BALLS[:1, :12])
