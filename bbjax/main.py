@@ -1,8 +1,10 @@
 """The entry point: a command line in, an exit status out."""
 
 import contextlib
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import sys
 import threading
@@ -13,6 +15,16 @@ from absl.logging import converter
 
 from bbjax.cli.parsing import parse
 from bbjax.errors import Interrupted, UserError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc maps scratch memory afresh, and up to half of a CPU's step is page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 @contextlib.contextmanager
@@ -33,6 +45,8 @@ def _stopping_on_sigterm() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # The process is ours, and not a caller's.
+        keep_freed_memory()
     gc.set_threshold(50_000)  # Importing and tracing make many objects, and few of them garbage.
     log, verbosity = logging.getLogger("bbjax"), absl_logging.get_verbosity()
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False

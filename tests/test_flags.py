@@ -40,6 +40,27 @@ def test_every_way_to_give_a_tuple(text, expected):
     assert settings_of(f"--config.model.kernels={text}").model["kernels"] == expected
 
 
+@pytest.mark.parametrize(
+    ("spelling", "expected"),
+    [
+        *[(off, False) for off in ("--noreport", "--no-report", "--report=false", "--report=0")],
+        *[(on, True) for on in ("--report", "--report=True", "--builtin_only", "--builtin-only")],
+    ],
+)
+def test_every_way_to_set_a_switch(spelling, expected):
+    flags = parse(["eval", "--workdir", "a_b=c", spelling])
+    assert (flags.report, flags.builtin_only) == (expected, "only" in spelling)
+    assert flags.workdir == "a_b=c"
+
+
+def test_only_a_process_of_its_own_changes_the_allocator(monkeypatch):
+    calls = []
+    monkeypatch.setattr("bbjax.main.keep_freed_memory", lambda: calls.append(1))
+    monkeypatch.setattr(sys, "argv", ["bbjax", "trian"])
+    assert (main(["trian"]), calls) == (1, [])
+    assert (main(), calls) == (1, [1])
+
+
 def test_a_flagfile_holds_flags_and_overrides_and_later_flags_win(tmp_path):
     path = tmp_path / "flags.txt"
     path.write_text("# A comment\n--workdir=a b\n--config.seed=1\n--config.train.steps=5\n")
@@ -90,7 +111,7 @@ def test_jaxs_flags_reach_it():
     code = """
 import jax
 from bbjax.main import parse
-parse(["--config=seq2seq", "--jax_debug_nans", "--jax_default_matmul_precision=highest"])
+parse(["--config=seq2seq", "--jax_debug_nans=1", "--jax_default_matmul_precision=highest"])
 assert jax.config.jax_debug_nans and jax.config.jax_default_matmul_precision == "highest"
 parse(["eval", "--helpfull"])
 """

@@ -1,7 +1,7 @@
 """Each command: one call of the Python interface, and what it prints."""
 
+from argparse import Namespace as Flags
 from pathlib import Path
-from types import SimpleNamespace as Flags
 
 from bbjax import api
 from bbjax.errors import require

@@ -1,21 +1,18 @@
 """Each command's flags, and the words of its help."""
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
-
-from absl import flags
 
 
 class Flag(NamedTuple):
+    """`kind` is `str`, `int`, `float`, `bool` for a switch, or `list` for values between commas."""
+
     name: str
     help: str
+    kind: type = str
     default: Any = None
-    define: Callable[..., Any] = flags.DEFINE_string
 
 
-@dataclasses.dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     """`overrides` is what the help says of `--config.KEY`; empty if the command takes none."""
 
     summary: str
@@ -23,26 +20,17 @@ class Command:
     flags: tuple[Flag, ...]
     required: tuple[str, ...] = ()
     overrides: str = ""
-    arguments: str = ""
-
-
-def _integer(name: str, help: str, default: int | None = None) -> Flag:
-    return Flag(name, help, default, flags.DEFINE_integer)
-
-
-def _switch(name: str, help: str, default: bool | None = False) -> Flag:
-    return Flag(name, help, default, flags.DEFINE_bool)
 
 
 _ANY_KEY = "Any config key can be set too, as in --config.train.steps=500."
 _CONFIG = "a .py file or a bundled name, with :smoke, :quick or :cpu"
 _RUN = Flag("workdir", "the run's folder")
-_REPORT = _switch("report", "draw the report (default); --noreport skips it", True)
-_BUILT_IN = _switch("builtin_only", "refuse a model that names code to import")
+_REPORT = Flag("report", "draw the report (default)", bool, True)
+_BUILT_IN = Flag("builtin_only", "refuse a model that names code to import", bool, False)
 _READING = (
-    Flag("layout", "an array's axes, such as TNHW; F is a flat frame", ""),
-    Flag("key", "the array, or NetCDF variables, to take from a file", ""),
-    Flag("range", "the values of black and white, such as 0,255", ""),
+    Flag("layout", "an array's axes, such as TNHW; F is a flat frame", str, ""),
+    Flag("key", "the array, or NetCDF variables, to take from a file", str, ""),
+    Flag("range", "the values of black and white, such as 0,255", str, ""),
 )
 
 COMMANDS = {
@@ -54,8 +42,8 @@ COMMANDS = {
             Flag("workdir", "the run's folder (default: runs/CONFIG[-VARIANT])"),
             _REPORT,
             Flag("coordinator", "on several hosts: HOST:PORT, where process 0 listens"),
-            _integer("processes", "how many share the run"),
-            _integer("process_id", "this one's number, from 0"),
+            Flag("processes", "how many share the run", int),
+            Flag("process_id", "this one's number, from 0", int),
         ),
         ("config",),
         _ANY_KEY,
@@ -66,8 +54,8 @@ COMMANDS = {
         (
             Flag("workdir", "the run's folder; with --model, where the results go"),
             Flag("model", "score an exported .npz or a bundled model instead of a run"),
-            Flag("config", "use this config's videos and protocol, not the model's"),
-            _switch("full", "every video and every one-step window"),
+            Flag("config", "use this config's data and protocol, not the model's"),
+            Flag("full", "every video and every one-step window", bool, False),
             _REPORT,
             _BUILT_IN,
         ),
@@ -75,11 +63,11 @@ COMMANDS = {
         "another test than the run's own go into a file of their own.",
     ),
     "suite": Command(
-        "Score a model or a function on all the suite's worlds.",
+        "Score a model or a function on harder kinds of bouncing balls.",
         "--model=steady_worlds --tests=gravity,curtain",
         (
             Flag("model", "a run folder, an exported or bundled model, or module:function"),
-            Flag("tests", "only these (default: all)", define=flags.DEFINE_list),
+            Flag("tests", "only these (default: all)", list),
             Flag("workdir", "keep each test's results and report in a folder here"),
             _REPORT,
             _BUILT_IN,
@@ -88,22 +76,18 @@ COMMANDS = {
         "It takes --config.eval.*, model.*, seed and precision.",
     ),
     "predict": Command(
-        "Continue videos.",
+        "Forecast from the last frames of videos or fields.",
         "--model=steady --input=a.npy --horizon=200 --output=next.gif",
         (
             Flag("model", "a run folder, an exported .npz, or a bundled model"),
             Flag("input", "an array file, a movie, or a folder"),
             Flag("output", "a .npy, .nc, .gif or .mp4"),
-            _integer("horizon", "frames to predict (default: 20)", 20),
-            _integer("context", "last frames to read (default: eval.context)"),
-            _integer("samples", "how many futures to draw, from a model that samples"),
-            _integer("seed", "for models that sample", 0),
-            Flag(
-                "resize",
-                "the input to HEIGHT,WIDTH (default: data.resize)",
-                define=flags.DEFINE_list,
-            ),
-            _integer("every", "take every n-th frame of it (default: data.every)"),
+            Flag("horizon", "frames to predict (default: 20)", int, 20),
+            Flag("context", "last frames to read (default: eval.context)", int),
+            Flag("samples", "ensemble members to draw, from a model that samples", int),
+            Flag("seed", "for models that sample", int, 0),
+            Flag("resize", "the input to HEIGHT,WIDTH (default: data.resize)", list),
+            Flag("every", "take every n-th frame of it (default: data.every)", int),
             *_READING,
             _BUILT_IN,
         ),
@@ -115,26 +99,25 @@ COMMANDS = {
         (
             Flag("input", "the predicted frames"),
             Flag("truth", "the true frames"),
-            _switch("balls", "measure them, or --no-balls (default: if the truth has any)", None),
+            Flag("balls", "score the balls' positions (default: if there are any)", bool),
             *_READING,
-            Flag("input_range", "the same for the prediction alone", ""),
-            Flag("truth_range", "the same for the truth alone", ""),
-            Flag("thresholds", "score fields, with the CSI and FSS at these, such as 1,5", ""),
-            _integer("neighbourhood", "the side of the FSS's squares (default: 9)", 9),
+            Flag("input_range", "the same for the prediction alone", str, ""),
+            Flag("truth_range", "the same for the truth alone", str, ""),
+            Flag("thresholds", "score fields, with the CSI and FSS at these, such as 1,5", str, ""),
+            Flag("neighbourhood", "the side of the FSS's squares (default: 9)", int, 9),
         ),
         ("input", "truth"),
     ),
     "generate": Command(
         "Build a config's simulated dataset.",
         "--config=seq2seq --output=videos.npz",
-        (Flag("config", _CONFIG, "seq2seq"), Flag("output", "also export it to this .npz")),
+        (Flag("config", _CONFIG, str, "seq2seq"), Flag("output", "also export it to this .npz")),
         overrides=_ANY_KEY,
     ),
     "report": Command(
         "Set runs side by side on one page.",
         "runs/a runs/b --output=report/",
-        (Flag("output", "the page's folder (default: report)", "report"),),
-        arguments="RUN...",
+        (Flag("output", "the page's folder (default: report)", str, "report"),),
     ),
     "study": Command(
         "Run a group of runs, and write one report.",
@@ -142,8 +125,8 @@ COMMANDS = {
         (
             Flag("config", "a .py file or a bundled study, with :smoke or :cpu"),
             Flag("workdir", "holds a folder for each run (default: runs/CONFIG[-VARIANT])"),
-            _switch("dry_run", "only list the runs, with their estimated times"),
-            _integer("index", "do only this run, counting from 0, and write no report"),
+            Flag("dry_run", "only list the runs and their state", bool, False),
+            Flag("index", "do only this run, counting from 0, and write no report", int),
         ),
         ("config",),
         "It skips finished runs and resumes the others. A --config.KEY=VALUE goes to all.",

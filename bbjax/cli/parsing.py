@@ -1,115 +1,136 @@
-"""Parses a command line with absl."""
+"""Parses a command line with absl's argparse, so that absl's and JAX's own flags work too."""
 
+import argparse
+import difflib
 import re
-import types
+import textwrap
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from absl import flags
-from absl import logging as absl_logging
+from absl import flags, logging
+from absl.flags import argparse_flags
 
 from bbjax import __version__
-from bbjax.cli import help
 from bbjax.cli.flags import COMMANDS
 from bbjax.errors import UserError, require
 
-_HELP = {"-h", "-?", "--help", "--helpshort", "--helpfull"}
-_LOGGING = ("verbosity", "logtostderr", "alsologtostderr", "stderrthreshold")
+_KINDS: dict[type, dict[str, Any]] = {
+    bool: {"action": argparse.BooleanOptionalAction},
+    list: {"type": lambda text: text.split(",") if text else [], "metavar": "A,B"},
+    int: {"type": int, "metavar": "N"},
+    float: {"type": float, "metavar": "X"},
+    str: {},
+}
 
 
-def parse(arguments: Sequence[str]) -> types.SimpleNamespace:
+class _Parser(argparse_flags.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see {self.prog} --help)")
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
     """The `command`, its flags by name, and its `--config.KEY` flags as `overrides`."""
-    name = "train"
+    require(arguments, "give a command (see bbjax --help)")
     try:
-        name, rest = _command(flags.FlagValues().read_flags_from_files(list(arguments)))
-        command, values = COMMANDS[name], _flags_of(name, rest)
-        if _HELP.intersection(rest):
-            shared = f"{values.get_help()}\n\n" if "--helpfull" in rest else ""
-            _show(shared + help.of_command(name))
-        plain, overrides = _without_overrides(rest)
-        _, *positional = values(["bbjax", *(_respelt(argument, values) for argument in plain)])
-    except flags.Error as error:
-        raise UserError(f"{error} (see bbjax {name} --help)") from None
-    found = {flag.name: values[flag.name].value for flag in command.flags}
-    missing = [f"--{flag}" for flag in command.required if found[flag] is None]
-    missing += [command.arguments] if command.arguments and not positional else []
-    stray, see = [] if command.arguments else positional, f"(see bbjax {name} --help)"
-    require(not stray, f"unrecognized arguments: {' '.join(stray)} {see}")
-    require(not missing, f"the following arguments are required: {', '.join(missing)} {see}")
-    require(command.overrides or not overrides, f"{name} takes no --config.* keys")
-    given = values["verbosity"].present
-    verbosity = absl_logging.get_verbosity() if given else absl_logging.INFO
-    values["verbosity"].present = 0  # It outlives this call.
-    if any(flag.startswith("jax_") for flag in values):
-        import jax
+        plain, overrides = _without_overrides(flags.FLAGS.read_flags_from_files(list(arguments)))
+        if for_jax := any(re.match(r"--(helpfull|(no)?jax_)", word) for word in plain):
+            import jax  # It takes a second, so only if its flags are wanted.
 
+            if not jax.config.use_absl:
+                jax.config.config_with_absl()
+        name = _pop_command(plain)
+        parser, names = _parser(name), [flag.name for flag in COMMANDS[name].flags]
+        found, unknown = parser.parse_known_intermixed_args([_respelt(w, name) for w in plain])
+    except flags.Error as error:
+        raise UserError(str(error)) from None
+    if unknown:
+        close = difflib.get_close_matches(unknown[0].lstrip("-").partition("=")[0], names, n=1)
+        hint = f"; did you mean --{close[0].replace('_', '-')}?" if close else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    require(COMMANDS[name].overrides or not overrides, f"{name} takes no --config.* keys")
+    if for_jax:
         jax.config.complete_absl_config(flags)
-    return types.SimpleNamespace(
-        command=name, overrides=overrides, runs=positional, verbosity=verbosity, **found
+    verbosity = flags.FLAGS["verbosity"]
+    level = verbosity.value if verbosity.present else logging.INFO
+    verbosity.present = 0  # It outlives this call.
+    return argparse.Namespace(command=name, overrides=overrides, verbosity=level, **vars(found))
+
+
+def _pop_command(words: list[str]) -> str:
+    """A command may follow flags that are whole, as `--verbosity=1` is. With none, it trains."""
+    first = next((word for word in words if not re.match(r"-.*=", word)), "")
+    if first in COMMANDS:
+        words.remove(first)
+        return first
+    if not words:
+        return "train"
+    if words[0] in ("-h", "--help", "--helpshort", "--version"):
+        rows = "".join(f"\n  {name:<10}{command.summary}" for name, command in COMMANDS.items())
+        about = f"Long-horizon video prediction. With no command, it trains.\n{rows}"
+        parser = _new_parser("bbjax", "[COMMAND]", about, "train --config=steady:quick")
+        parser.add_argument("--version", action="version", version=f"bbjax {__version__}")
+        parser.parse_args(words[:1])
+    require(words[0].startswith("-"), f"no command {words[0]!r}; use {', '.join(COMMANDS)}")
+    return "train"
+
+
+def _new_parser(program: str, usage: str, about: str, example: str) -> _Parser:
+    return _Parser(
+        prog=program,
+        usage=" ".join(f"{program} {usage} [FLAGS]".split()),
+        description=about,
+        epilog=f"--flagfile=FILE reads flags from a file.\n\nexample:\n  bbjax {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
 
 
-def _command(arguments: list[str]) -> tuple[str, list[str]]:
-    """A command may follow flags that are whole, as `--verbosity=1` is. With none, it trains."""
-    for index, argument in enumerate(arguments):
-        if argument in COMMANDS:
-            return argument, arguments[:index] + arguments[index + 1 :]
-        if "=" not in argument:
-            break
-    require(arguments, "give a command (see bbjax --help)")
-    first = arguments[0]
-    if first == "--version":
-        _show(f"bbjax {__version__}")
-    if first in _HELP - {"--helpfull"}:
-        _show(help.overview())
-    require(first.startswith("-"), f"no command {first!r}; use {', '.join(COMMANDS)}")
-    return "train", arguments
+def _parser(name: str) -> _Parser:
+    command = COMMANDS[name]
+    usage = "RUN..." if name == "report" else " ".join(f"--{f}=..." for f in command.required)
+    about = textwrap.fill(f"{command.summary} {command.overrides}", 80)
+    parser = _new_parser(f"bbjax {name}", usage, about, f"{name} {command.example}")
+    if name == "report":
+        parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder")
+    for flag in command.flags:
+        parser.add_argument(
+            f"--{flag.name.replace('_', '-')}",
+            help=flag.help.replace("%", "%%"),
+            default=flag.default,
+            required=flag.name in command.required,
+            **_KINDS[flag.kind],
+        )
+    return parser
 
 
-def _flags_of(name: str, arguments: list[str]) -> flags.FlagValues:
-    values, shared = flags.FlagValues(), list(_LOGGING)
-    for flag in COMMANDS[name].flags:
-        flag.define(flag.name, flag.default, flag.help, flag_values=values, module_name=name)
-    if any(re.match(r"--?(helpfull|(no)?jax_)", argument) for argument in arguments):
-        import jax  # It takes a second, so only if its flags are wanted.
-
-        if not jax.config.use_absl:
-            jax.config.config_with_absl()
-        shared += [flag for flag in flags.FLAGS if flag.startswith("jax_")]
-    for flag_name in shared:
-        values[flag_name] = flags.FLAGS[flag_name]
-        module = "jax" if flag_name.startswith("jax_") else "absl.logging"
-        values.register_flag_by_module(module, flags.FLAGS[flag_name])
-    return values
-
-
-def _without_overrides(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+def _without_overrides(left: list[str]) -> tuple[list[str], dict[str, Any]]:
     """Only the config knows these flags' types, and a study has many configs."""
-    plain, left = [], list(arguments)
+    plain: list[str] = []
     overrides: dict[str, Any] = {}
     while left:
-        argument = left.pop(0)
-        match = re.fullmatch(r"--(no-?)?config\.([^=]*)(?:=(.*))?", argument, re.DOTALL)
-        if not match:
-            plain.append(argument)
-            continue
-        negated, key, value = match.groups()
-        require(not negated or value is None, f"{argument} cannot have both no and a value")
-        if value is None:
-            spaced = not negated and left and not left[0].startswith("--")
-            value = left.pop(0) if spaced else not negated
-        overrides[key] = value
+        word = left.pop(0)
+        if match := re.fullmatch(r"--(no-?)?config\.([^=]*)(?:=(.*))?", word, re.DOTALL):
+            negated, key, value = match.groups()
+            require(not negated or value is None, f"{word} cannot have both no and a value")
+            if value is None:
+                spaced = not negated and left and not left[0].startswith("--")
+                value = left.pop(0) if spaced else not negated
+            overrides[key] = value
+        elif left and re.fullmatch(r"--[\w-]+", word) and re.match(r"-[\d.]", left[0]):
+            plain.append(f"{word}={left.pop(0)}")  # argparse takes the -1,1 of a range for a flag.
+        else:
+            plain.append(word)
     return plain, overrides
 
 
-def _respelt(argument: str, values: flags.FlagValues) -> str:
-    """`--dry-run` and `--no-report`, as absl spells them."""
-    match = re.fullmatch(r"--(no-)?([\w-]+)(=.*)?", argument, re.DOTALL)
-    if not match or (name := match[2].replace("-", "_")) not in values:
-        return argument
-    return f"--{'no' * bool(match[1])}{name}{match[3] or ''}"
-
-
-def _show(text: str) -> NoReturn:
-    print(text)
-    raise SystemExit(0)
+def _respelt(word: str, command: str) -> str:
+    """absl's `--dry_run`, `--noreport` and `--report=false`, as argparse spells them."""
+    spelt, equals, value = word.partition("=")
+    name = spelt.removeprefix("--").replace("-", "_") if spelt.startswith("--") else ""
+    kinds = {flag.name: flag.kind for flag in COMMANDS[command].flags}
+    is_switch = kinds.get(name) is bool or (name in flags.FLAGS and flags.FLAGS[name].boolean)
+    if is_switch and value.lower() in ("true", "t", "1", "false", "f", "0"):
+        return _respelt(f"--{'no' * (value[0] in 'fF0')}{name}", command)
+    if name.startswith("no") and kinds.get(name[2:]) is bool:
+        return f"--no-{name[2:].replace('_', '-')}{equals}{value}"
+    return f"--{name.replace('_', '-')}{equals}{value}" if name in kinds else word
