@@ -11,18 +11,9 @@ from bbjax.errors import UserError, require
 from bbjax.files import to_short_json
 from bbjax.models import build_model
 from bbjax.models.base import Model
+from bbjax.runs import migrate
 
 FORMAT_VERSION = 1
-
-# What a stored config meant by lacking a key. Other keys that it lacks take their defaults.
-_AUTHORS_WAY = {
-    "open_gates": False,
-    "gate_lift": 0.0,
-    "absolute": 0.0,
-    "transport": 0.0,
-    "loss_power": 1.0,
-}
-_ABSENT = {"stacked": _AUTHORS_WAY, "encoder_decoder": _AUTHORS_WAY, "pgn": {"loss_power": 1.0}}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,12 +34,11 @@ class RunConfig:
     @classmethod
     def from_dict(cls, values: Any, source: Path) -> "RunConfig":
         try:
-            values = dict(values)
+            values = migrate.config(values)
             version, frame_shape = values.pop("format_version"), values.pop("frame_shape")
             require(
                 version <= FORMAT_VERSION, f"{source} is from a newer bbjax; upgrade to read it"
             )
-            values["model"] = _ABSENT.get(values["model"]["name"], {}) | values["model"]
             manifest = Manifest.from_dict(values.pop("videos")) if "videos" in values else None
             of_field = {
                 key: values.pop(key) for key in ("scale", "inputs", "grid") if key in values

@@ -11,6 +11,7 @@ from bbjax.evaluation.baselines import beats_last_frame
 from bbjax.metrics.tables import Table, mark_best, number
 from bbjax.report import colours, figures
 from bbjax.report.tables import mse_scale, presentation_of
+from bbjax.runs import migrate
 from bbjax.studies.records import Record, by_arm
 from bbjax.training.stages import frames_left
 
@@ -42,7 +43,7 @@ def stuck(record: Record) -> str:
 def budget_table(records: Records) -> Table:
     rows = []
     for arm, runs in by_arm(records.values()).items():
-        settings, steps = Settings.from_dict(runs[0]["config"]), runs[0]["steps"]
+        settings, steps = Settings.from_dict(migrate.config(runs[0]["config"])), runs[0]["steps"]
         train, minutes = settings.train, float(np.mean([r["wall_seconds"] or 0 for r in runs])) / 60
         rows.append(
             [

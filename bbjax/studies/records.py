@@ -5,6 +5,7 @@ from typing import Any
 
 from bbjax.datasets import open as worlds
 from bbjax.files import read_json
+from bbjax.runs import migrate
 from bbjax.runs.folder import Run
 from bbjax.studies.plan import Planned
 
@@ -18,7 +19,7 @@ _LOGGED = ("step", "loss", "wall_seconds", "one_step_mse", "rollout_mse", "stuck
 
 
 def record_of(planned: Planned, run: Run) -> Record:
-    results = read_json(run.results)
+    results = migrate.results(read_json(run.results))
     record = {"arm": planned.arm, "groups": planned.groups, **{k: results[k] for k in _KEPT}}
     shown = worlds.presentation(results)
     metrics = dict.fromkeys(("mse", shown.mse, *shown.headline))

@@ -1,0 +1,37 @@
+"""Brings what an earlier bbjax stored into today's form, going by the keys that it has or lacks."""
+
+from typing import Any
+
+Stored = dict[str, Any]
+
+# What a model's config meant by lacking a key. Other keys that it lacks take their defaults.
+_AUTHORS_RECIPE = {
+    "open_gates": False,
+    "gate_lift": 0.0,
+    "absolute": 0.0,
+    "transport": 0.0,
+    "loss_power": 1.0,
+}
+_ABSENT = {
+    "stacked": _AUTHORS_RECIPE,
+    "encoder_decoder": _AUTHORS_RECIPE,
+    "pgn": {"loss_power": 1.0},
+}
+# Keys that no longer exist, by section. None of them changed what a run learnt.
+_DROPPED: dict[str, tuple[str, ...]] = {}
+
+
+def config(stored: Stored) -> Stored:
+    """For `config.json`, an export's config, and the `config` of results or a study's record."""
+    values = dict(stored)
+    for section, keys in _DROPPED.items():
+        if section in values:
+            values[section] = {k: v for k, v in values[section].items() if k not in keys}
+    if model := values.get("model"):  # The results of a plain function have none.
+        values["model"] = _ABSENT.get(model["name"], {}) | model
+    return values
+
+
+def results(stored: Stored) -> Stored:
+    """For `results.json`, and a study's record of it."""
+    return stored | ({"config": config(stored["config"])} if "config" in stored else {})
