@@ -13,9 +13,9 @@ import bbjax
 from bbjax.config.keys import Settings
 from bbjax.models import build_model, init_variables
 from bbjax.models.flow.model import Flow, drawn_leads
+from bbjax.models.steady.symmetry import patch_layout
+from bbjax.models.steady.unet import Weights
 from bbjax.nn.products import product
-from bbjax.nn.symmetry import folded
-from bbjax.nn.unet import Weights
 from bbjax.runs.predictor import Predictor
 from bbjax.training import devices
 from bbjax.training.gradient import make_gradient
@@ -33,7 +33,7 @@ def make_case(settings: Settings, training: bool, count: int) -> Case:
     def note_layout(call: Any, arguments: Any, options: Any, context: Any) -> Any:
         if isinstance(context.module, Weights):
             inputs, outputs, size, *_ = arguments
-            layouts[context.module.name] = size, folded(inputs, size), outputs
+            layouts[context.module.name] = size, patch_layout(inputs, size), outputs
         return call(*arguments, **options)
 
     with nn.intercept_methods(note_layout):

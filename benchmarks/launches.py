@@ -24,7 +24,7 @@ from bbjax.files import read_json, to_json, write_text
 from bbjax.metrics.tables import Table, as_text
 from bbjax.models import build_model
 from bbjax.nn.machine import versions
-from bbjax.training import devices, feeds, step
+from bbjax.training import devices, pipeline, step
 from benchmarks.thunks import counts
 
 CASES = (
@@ -74,10 +74,10 @@ def measure(case: str, mesh: Mesh) -> dict[str, Any]:
 
     with (
         mock.patch.object(jax, "default_backend", lambda: "gpu"),
-        mock.patch.object(feeds, "spread", shapes),
+        mock.patch.object(pipeline, "spread", shapes),
         tempfile.TemporaryDirectory() as folder,
     ):
-        feed = feeds.feed_of(source, settings, mesh)
+        feed = pipeline.pipeline_for(source, settings, mesh)
         state = jax.eval_shape(
             lambda: step.initial_state(settings, step.fresh_variables(model, settings))
         )

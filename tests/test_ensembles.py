@@ -5,7 +5,7 @@ import pytest
 
 import bbjax
 from bbjax.metrics.fields import crps_sums
-from bbjax.models.steady.occluders import find_covers
+from bbjax.models.steady.occluders import find_occluders
 from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
 from tests.helpers import drifting, split_of, untrained
@@ -51,8 +51,8 @@ def test_the_report_shows_the_members_and_their_scores(tmp_path):
 def test_only_the_curtain_is_taken_for_a_cover():
     curtained, slow = split_of("test", 4, source="curtain"), split_of("test", 4, speed=0.0)
     grey = (np.abs(curtained.read() - 0.5) < 0.01).all(1)
-    np.testing.assert_array_equal(find_covers(curtained.read()[:, :10]), grey)
-    assert grey.mean() == pytest.approx(0.3, abs=0.02) and not find_covers(slow.read()).any()
+    np.testing.assert_array_equal(find_occluders(curtained.read()[:, :10]), grey)
+    assert grey.mean() == pytest.approx(0.3, abs=0.02) and not find_occluders(slow.read()).any()
 
 
 def test_steady_worlds_knows_other_balls_and_what_is_behind_the_curtain(monkeypatch):

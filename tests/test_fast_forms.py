@@ -23,12 +23,12 @@ from bbjax.nn.kernels.spectral import Packing
 from bbjax.nn.kernels.winograd import suits_winograd, winograd
 from bbjax.nn.rollout import rollout
 from bbjax.runs.predictor import Predictor
-from bbjax.training import feeds, memory, progress, stepper
+from bbjax.training import dispatch, memory, pipeline, progress
 from bbjax.training.batches import Batches
 from bbjax.training.devices import training_mesh
-from bbjax.training.feeds import make_feed
 from bbjax.training.gradient import make_gradient
 from bbjax.training.muon import muon
+from bbjax.training.pipeline import make_pipeline
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_state
 from tests.helpers import TINY, assert_close, drifting, flags, rows, untrained
@@ -110,7 +110,7 @@ def fed(videos, step, **keys):
     settings = load_settings(
         "seq2seq:smoke", {k.replace("train.noise", "data.noise"): v for k, v in keys.items()}
     )
-    feed = make_feed(videos, settings, training_mesh(settings.train))
+    feed = make_pipeline(videos, settings, training_mesh(settings.train))
     request = jax.tree.map(lambda rows: rows[1], feed.requests(range(step - 1, step + 1)))
     return jax.jit(feed.cut)(feed.stored, request), Batches(videos, settings)(step), feed
 
@@ -224,9 +224,9 @@ def test_muon_has_optaxs_state_and_updates():
 def test_neither_the_feed_nor_the_steps_in_a_dispatch_change_a_run(
     cli, tmp_path, tiny_run, monkeypatch
 ):
-    monkeypatch.setattr(stepper, "_DISPATCH_SECONDS", 1e9)
-    monkeypatch.setattr(stepper, "_FEWEST_SAVED", 1)
-    monkeypatch.setattr(feeds, "steps_in_a_dispatch", lambda: 8)  # As on a GPU.
+    monkeypatch.setattr(dispatch, "_DISPATCH_SECONDS", 1e9)
+    monkeypatch.setattr(dispatch, "_FEWEST_SAVED", 1)
+    monkeypatch.setattr(pipeline, "steps_in_a_dispatch", lambda: 8)  # As on a GPU.
     with mock.patch.object(progress.Progress, "tick") as tick:
         cli(*TINY, "--workdir=a", *flags(train={"feed": "device", "log_every": 6}))
     assert [call.args[0] for call in tick.call_args_list] == [1] * 6 + [6]
@@ -240,11 +240,13 @@ def test_soap_refreshes_at_the_same_steps_when_the_host_picks_them(monkeypatch):
     settings = load_settings("convlstm:smoke", keys | {"train.context": 1, "train.horizon": 1})
     source, mesh = open_source(settings), training_mesh(settings.train)
     model, found = build_model(settings.model, source.frame_shape), []
-    monkeypatch.setattr(stepper, "_FEWEST_SAVED", 1)
+    monkeypatch.setattr(dispatch, "_FEWEST_SAVED", 1)
     for most in (1, 256):
-        monkeypatch.setattr(feeds, "steps_in_a_dispatch", lambda most=most: most)
+        monkeypatch.setattr(pipeline, "steps_in_a_dispatch", lambda most=most: most)
         state, ticks = fresh_state(model, settings), []
-        steps = stepper.Stepper(model, settings, mesh, feeds.feed_of(source, settings, mesh), state)
+        steps = dispatch.Dispatcher(
+            model, settings, mesh, pipeline.pipeline_for(source, settings, mesh), state
+        )
         steps.start_from(state)
         steps.set_pace(1e-6)
         steps.run_to(42, ticks.append, lambda: False)

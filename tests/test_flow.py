@@ -11,8 +11,8 @@ from bbjax.datasets.rain.simulation import Rain
 from bbjax.datasets.world import generators
 from bbjax.evaluation.optical_flow import extrapolate
 from bbjax.metrics.fields import csi_sums, radial_spectrum
+from bbjax.models.flow import losses, planes
 from bbjax.models.flow.motion import estimate_motion
-from bbjax.nn import losses, planes
 from bbjax.runs.predictor import Predictor
 from tests.helpers import drifting, untrained
 

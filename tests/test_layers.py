@@ -7,11 +7,11 @@ from scipy.signal import correlate2d
 from scipy.special import expit
 
 import bbjax
+from bbjax.models.steady.symmetry import colours, features, patch_layout, tied, tied_bias
 from bbjax.nn.cells import LSTMCell, Stack
 from bbjax.nn.convolution import convolve, plain_convolution
-from bbjax.nn.patches import fold, unfold
+from bbjax.nn.patches import depth_to_space, space_to_depth
 from bbjax.nn.rollout import rollout
-from bbjax.nn.symmetry import colours, features, folded, tied, tied_bias
 
 KEY = jax.random.key(0)
 
@@ -83,16 +83,16 @@ def test_the_public_convolution_is_flaxs():
 
 def test_patches_fold_and_unfold_any_size():
     frames = normal(2, 7, 11, 3)
-    patches = fold(frames, 3)
+    patches = space_to_depth(frames, 3)
     np.testing.assert_array_equal(patches[0, 1, 2], frames[0, 3:6, 6:9].ravel())
-    np.testing.assert_array_equal(unfold(patches, 3, (7, 11)), frames)
+    np.testing.assert_array_equal(depth_to_space(patches, 3, (7, 11)), frames)
 
 
 @pytest.mark.parametrize("most", [0, 256])
 def test_tying_is_the_mean_over_three_reflections_in_turn(most, monkeypatch):
-    monkeypatch.setattr("bbjax.nn.symmetry._MOST_BY_PRODUCT", most)
-    patch = folded(colours(2), 3)  # Some of its channels stay where they are.
-    for rows, columns in ((folded(features(16), 3), features(8)), (patch, patch)):
+    monkeypatch.setattr("bbjax.models.steady.symmetry._MOST_BY_PRODUCT", most)
+    patch = patch_layout(colours(2), 3)  # Some of its channels stay where they are.
+    for rows, columns in ((patch_layout(features(16), 3), features(8)), (patch, patch)):
         expected = matrix = np.asarray(normal(rows.shape[1], columns.shape[1]))
         for down, across in zip(rows, columns, strict=True):
             expected = (expected + expected[down][:, across]) / 2
@@ -102,7 +102,7 @@ def test_tying_is_the_mean_over_three_reflections_in_turn(most, monkeypatch):
 
 def test_tying_is_a_projection_with_the_right_gradient():
     def tie(matrix):
-        return tied(matrix, folded(colours(2), 3), features(16))
+        return tied(matrix, patch_layout(colours(2), 3), features(16))
 
     matrix, direction = normal(2, 18, 16)
     once, gradient_of = jax.vjp(tie, matrix)

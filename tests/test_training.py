@@ -12,7 +12,7 @@ from bbjax.config.keys import TrainSettings
 from bbjax.datasets import open as worlds
 from bbjax.datasets.trajectories import Trajectories, videos_in
 from bbjax.models import build_model
-from bbjax.training import budget, progress, stepper
+from bbjax.training import budget, dispatch, progress
 from bbjax.training.batches import Batches
 from bbjax.training.devices import training_mesh
 from bbjax.training.optimizers import make_optimizer, make_schedule
@@ -87,7 +87,7 @@ def test_a_run_slower_than_its_trial_still_ends_with_its_minutes(tmp_path, monke
     monkeypatch.setattr(progress.Progress, "tick", tick := mock.Mock())
     slower = mock.Mock(monotonic=lambda: 3.4 * tick.call_count)
     monkeypatch.setattr(progress, "time", slower)
-    monkeypatch.setattr(stepper, "make_steps", compiled := mock.Mock(wraps=stepper.make_steps))
+    monkeypatch.setattr(dispatch, "make_steps", compiled := mock.Mock(wraps=dispatch.make_steps))
     keys = TINY_KEYS | {"train.minutes": 0.8}
     caplog.set_level("INFO", "bbjax")
     run = bbjax.train("convlstm:smoke", tmp_path, overrides=keys, report=False)
@@ -112,7 +112,7 @@ def test_minutes_are_refitted_when_the_end_is_far_off(seconds_per_step, steps):
 def test_minutes_on_a_quick_device_leave_room_for_long_dispatches(monkeypatch):
     clock = itertools.count(step=2.0)
     monkeypatch.setattr(budget, "time", mock.Mock(monotonic=lambda: next(clock)))
-    monkeypatch.setattr(budget, "Stepper", lambda *_: mock.Mock(step=0))
+    monkeypatch.setattr(budget, "Dispatcher", lambda *_: mock.Mock(step=0))
     keys = {"train.steps": 1000, "train.log_every": 37, "train.checkpoint_every": 101}
     settings = load_settings("convlstm:smoke", TINY_KEYS | keys | {"train.minutes": 100})
     train = budget.fitted_to_minutes(settings, worlds.open_source(settings)).train
@@ -124,7 +124,7 @@ def test_a_spectral_step_is_compiled_as_well_as_any_other(monkeypatch):
     monkeypatch.setattr(jax, "jit", jit := mock.Mock())
     monkeypatch.setenv("XLA_FLAGS", "")
     settings = load_settings("seq2seq")
-    stepper.make_steps(
+    dispatch.make_steps(
         build_model(settings.model, (60, 60, 1)), settings, training_mesh(settings.train), None
     )
     options = jit.call_args.kwargs["compiler_options"]
@@ -133,8 +133,8 @@ def test_a_spectral_step_is_compiled_as_well_as_any_other(monkeypatch):
 
 
 def test_one_compiled_step_learns_through_every_level(tmp_path, monkeypatch):
-    compiled = mock.Mock(wraps=stepper.make_steps)
-    monkeypatch.setattr(stepper, "make_steps", compiled)
+    compiled = mock.Mock(wraps=dispatch.make_steps)
+    monkeypatch.setattr(dispatch, "make_steps", compiled)
     keys = SMALL | {"train.learning_rate": 0.02, "train.steps": 60, "train.checkpoint_every": 30}
     log = bbjax.train("multi_decoder:smoke", tmp_path, overrides=keys, report=False).log
     assert compiled.call_count == 1

@@ -8,7 +8,7 @@ from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
 from bbjax.nn import losses
 from bbjax.nn.convolution import convolve
-from bbjax.nn.patches import fold, unfold
+from bbjax.nn.patches import depth_to_space, space_to_depth
 from bbjax.nn.rollout import read_frames, rollout
 
 State = tuple[tuple[tuple[jax.Array, jax.Array], ...], jax.Array]  # Each layer's h and c, and M.
@@ -116,24 +116,24 @@ class PredRNN(Model):
         self.stack = Zigzag(self.blocks, self.width, self.kernel)
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
-        x = self._folded(clips[:, :-1])
+        x = self._patches(clips[:, :-1])
         carry = self.stack.zero_state(x[:, 0]), x[:, 0]
         _, outputs = rollout(self.stack, carry, x.shape[1], x, lesson.own_input, remat=lesson.remat)
-        miss = losses.miss(unfold(outputs, self.patch, self.frame_shape), clips[:, 1:])
+        miss = losses.miss(depth_to_space(outputs, self.patch, self.frame_shape), clips[:, 1:])
         return losses.weighted_mean(losses.squared_error(miss), lesson.weight)
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        x = self._folded(context)
+        x = self._patches(context)
         return read_frames(self.stack, x[:, :-1]), x[:, -1]
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         carry, outputs = rollout(self.stack, carry, steps)
-        return carry, unfold(outputs, self.patch, self.frame_shape)
+        return carry, depth_to_space(outputs, self.patch, self.frame_shape)
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
-        layers, _ = read_frames(self.stack, self._folded(context))
+        layers, _ = read_frames(self.stack, self._patches(context))
         return {f"layer {number}": h for number, (h, _) in enumerate(layers, 1)}
 
-    def _folded(self, videos: jax.Array) -> jax.Array:
+    def _patches(self, videos: jax.Array) -> jax.Array:
         """A missing pixel is black."""
-        return fold(jnp.nan_to_num(videos), self.patch)
+        return space_to_depth(jnp.nan_to_num(videos), self.patch)

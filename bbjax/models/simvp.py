@@ -11,13 +11,29 @@ import numpy as np
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
 from bbjax.nn import losses
-from bbjax.nn.convolution import Conv, Depthwise
-from bbjax.nn.leaps import Leaping, leap_on
-from bbjax.nn.patches import fold, unfold
+from bbjax.nn.blocks import BlockCarry, rollout_blocks
+from bbjax.nn.convolution import Conv, on_cpu
+from bbjax.nn.kernels.depthwise import cpu_depthwise, plain_depthwise
+from bbjax.nn.patches import depth_to_space, space_to_depth
 
 _STRIDES = (1, 2, 1, 2)
 _EPSILON = 1e-5
 _gelu = functools.partial(nn.gelu, approximate=False)
+
+
+class Depthwise(nn.Module):
+    """A biased convolution of each channel of `[N, H, W, C]` by itself."""
+
+    size: int
+    dilation: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, 1, x.shape[-1])
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+        bias = self.param("bias", nn.initializers.zeros, shape[-1:])
+        form = cpu_depthwise if on_cpu() else plain_depthwise
+        return form(x, kernel, self.dilation) + bias.reshape(1, 1, 1, -1)
 
 
 class Stage(nn.Module):
@@ -30,7 +46,7 @@ class Stage(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = Conv(self.width * self.growth**2, 3, stride=self.stride, name="conv")(x)
-        x = unfold(x, self.growth, tuple(self.growth * side for side in x.shape[1:3]))
+        x = depth_to_space(x, self.growth, tuple(self.growth * side for side in x.shape[1:3]))
         return nn.silu(nn.GroupNorm(2, epsilon=_EPSILON, name="norm")(x))
 
 
@@ -109,32 +125,34 @@ class SimVP(Model):
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         frames, truth = self._window(clips[:, : lesson.context]), clips[:, lesson.context :]
-        leaps = []
+        windows = []
         for _ in range(-(-truth.shape[1] // self.window)):
-            leaps.append(frames := self.leap(frames, training=True)[0])
-        predicted = jnp.concatenate(leaps, axis=1)[:, : truth.shape[1]]
+            windows.append(frames := self.next_window(frames, training=True)[0])
+        predicted = jnp.concatenate(windows, axis=1)[:, : truth.shape[1]]
         return losses.squared_error(losses.miss(predicted, truth)).mean()
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        return Leaping(self._window(context), context[:, :0])
+        return BlockCarry(self._window(context), context[:, :0])
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         model, variables = self.unbind()
 
-        def leap(frames: jax.Array) -> tuple[jax.Array, jax.Array]:
-            found: Any = model.apply(variables, frames, method="leap")
+        def block(frames: jax.Array) -> tuple[jax.Array, jax.Array]:
+            found: Any = model.apply(variables, frames, method="next_window")
             return found[0], found[0]
 
-        return leap_on(leap, self.window, carry, steps)
+        return rollout_blocks(block, self.window, carry, steps)
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
-        _, maps = self.leap(self._window(context))
+        _, maps = self.next_window(self._window(context))
         return {f"block {number}": found for number, found in enumerate(maps, 1)}
 
     @nn.compact
-    def leap(self, frames: jax.Array, training: bool = False) -> tuple[jax.Array, list[jax.Array]]:
+    def next_window(
+        self, frames: jax.Array, training: bool = False
+    ) -> tuple[jax.Array, list[jax.Array]]:
         """The next window, and each block's output."""
-        x = fold(jax.lax.collapse(frames, 0, 2), self.patch)
+        x = space_to_depth(jax.lax.collapse(frames, 0, 2), self.patch)
         x = first = Stage(self.width, name="encoder_0")(x)
         for index, stride in enumerate(_STRIDES[1:], 1):
             x = Stage(self.width, stride, name=f"encoder_{index}")(x)
@@ -150,7 +168,7 @@ class SimVP(Model):
             x = Stage(self.width, growth=growth, name=f"decoder_{index}")(x)
         x = Stage(self.width, name="decoder_3")(x[:, : first.shape[1], : first.shape[2]] + first)
         x = Conv(self.frame_shape[-1] * self.patch**2, 1, name="readout")(x)
-        return unfold(x, self.patch, self.frame_shape).reshape(frames.shape), maps
+        return depth_to_space(x, self.patch, self.frame_shape).reshape(frames.shape), maps
 
     def _window(self, context: jax.Array) -> jax.Array:
         """A missing pixel is black."""

@@ -7,7 +7,6 @@ from bbjax.errors import require
 from bbjax.nn.gpu import gpu_convolution
 from bbjax.nn.kernels.convolution import cpu_convolution
 from bbjax.nn.kernels.convolution import plain_convolution as plain_convolution
-from bbjax.nn.kernels.depthwise import cpu_depthwise, plain_depthwise
 from bbjax.nn.products import operands, product
 
 
@@ -15,11 +14,11 @@ def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """The fastest form of `plain_convolution` on the default device."""
     if kernel.shape[:2] == (1, 1):
         return product(x, kernel[0, 0])
-    form = cpu_convolution if _on_cpu() else gpu_convolution
+    form = cpu_convolution if on_cpu() else gpu_convolution
     return form(*operands(x, kernel)).astype(x.dtype)
 
 
-def _on_cpu() -> bool:
+def on_cpu() -> bool:
     """Also inside `jax.default_device`, on a machine with a GPU."""
     chosen = jax.config.values["jax_default_device"] or jax.default_backend()
     return bool(getattr(chosen, "platform", chosen) == "cpu")
@@ -53,18 +52,3 @@ class Conv(nn.Module):
         frames = x.reshape(-1, *x.shape[-3:])
         y = convolve(frames, kernel) if self.stride == 1 else _strided(frames, kernel, self.stride)
         return (y + bias.reshape(1, 1, 1, -1)).reshape(*x.shape[:-3], *y.shape[1:])
-
-
-class Depthwise(nn.Module):
-    """A biased convolution of each channel of `[N, H, W, C]` by itself."""
-
-    size: int
-    dilation: int = 1
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        shape = (self.size, self.size, 1, x.shape[-1])
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
-        bias = self.param("bias", nn.initializers.zeros, shape[-1:])
-        form = cpu_depthwise if _on_cpu() else plain_depthwise
-        return form(x, kernel, self.dilation) + bias.reshape(1, 1, 1, -1)

@@ -10,7 +10,7 @@ from bbjax.config.keys import Settings
 from bbjax.datasets.trajectories import Trajectories, add_noise
 
 
-class Look(NamedTuple):
+class Jitter(NamedTuple):
     """Other colours, and time forward or back, lest a short film be learnt by heart."""
 
     frames: Any
@@ -26,11 +26,11 @@ class Choice(NamedTuple):
     start: Any
     corner: Any
     reflections: Any
-    look: Look | None
+    jitter: Jitter | None
 
     def of(self, clip: int) -> "Choice":
-        look = self.look and Look(*(part[clip] for part in self.look))
-        return Choice(*(None if part is None else part[clip] for part in self[:-1]), look)  # type: ignore[call-arg, arg-type]
+        jitter = self.jitter and Jitter(*(part[clip] for part in self.jitter))
+        return Choice(*(None if part is None else part[clip] for part in self[:-1]), jitter)  # type: ignore[call-arg, arg-type]
 
 
 class Batches:
@@ -63,12 +63,12 @@ class Batches:
         if self.frame_shape != self.videos.frame_shape:
             spare = np.subtract(self.videos.frame_shape, self.frame_shape)[:2]
             corners[:] = [rng.integers(spare + 1) for _ in picks]
-        looks = None
+        jitters = None
         if self.varies:
-            drawn = zip(*(self._look(rng) for _ in picks), strict=True)
-            looks = Look(*map(np.stack, drawn))
+            drawn = zip(*(self._jitter(rng) for _ in picks), strict=True)
+            jitters = Jitter(*map(np.stack, drawn))
         reflections = picks[:, 2:] < 0 if self._settings.train.augment else None
-        return Choice(picks[:, 0], picks[:, 1], corners, reflections, looks), rng
+        return Choice(picks[:, 0], picks[:, 1], corners, reflections, jitters), rng
 
     def raw(self, choice: Choice) -> np.ndarray:
         """The stored values of the chosen windows."""
@@ -110,12 +110,12 @@ class Batches:
         start = 0 if self._at_start else int(rng.integers(starts))
         return video, start, *(rng.choice((-1, 1), 3) if train.augment else (1, 1, 1))
 
-    def _look(self, rng: np.random.Generator) -> Look:
+    def _jitter(self, rng: np.random.Generator) -> Jitter:
         contrast, (time, sign) = rng.uniform(0.5, 1), rng.choice((-1, 1), 2).tolist()
         frames = np.arange(self._settings.train.clip_frames, dtype=np.int32)[::time]
         colours = rng.permutation(self.frame_shape[-1]).astype(np.int32)
         shift = (1 - contrast) * rng.uniform(-0.5, 0.5)
-        return Look(frames, colours, np.float32(sign * contrast), np.float32(shift))
+        return Jitter(frames, colours, np.float32(sign * contrast), np.float32(shift))
 
 
 def finish(clip: Any, choice: Choice) -> Any:
@@ -126,6 +126,6 @@ def finish(clip: Any, choice: Choice) -> Any:
         clip = where(choice.reflections[1], clip[:, :, ::-1], clip)
         if clip.shape[1] == clip.shape[2]:
             clip = where(choice.reflections[2], clip.swapaxes(1, 2), clip)
-    if look := choice.look:
-        clip = 0.5 + look.gain * (clip[look.frames][..., look.colours] - 0.5) + look.shift
+    if jitter := choice.jitter:
+        clip = 0.5 + jitter.gain * (clip[jitter.frames][..., jitter.colours] - 0.5) + jitter.shift
     return clip

@@ -12,10 +12,10 @@ from bbjax.runs.folder import FITTED
 from bbjax.runs.run_config import model_for
 from bbjax.training import devices
 from bbjax.training.allocator import keeping_memory
-from bbjax.training.feeds import feed_of
+from bbjax.training.dispatch import Dispatcher
 from bbjax.training.memory import explaining_exhaustion
+from bbjax.training.pipeline import pipeline_for
 from bbjax.training.step import fresh_state
-from bbjax.training.stepper import Stepper
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +31,14 @@ def fitted_to_minutes(settings: Settings, source: Dataset) -> Settings:
     """Times a trial that is thrown away. Levels, logs and saves keep their share of the run."""
     train, mesh = settings.train, devices.training_mesh(settings.train)
     model = model_for(settings, train.cropped(source.frame_shape), source.scale)
-    feed, state = feed_of(source, settings, mesh, _FEW_VIDEOS), fresh_state(model, settings)
-    stepper = Stepper(model, settings, mesh, feed, state)
-    stepper.start_from(state)
+    batches, state = pipeline_for(source, settings, mesh, _FEW_VIDEOS), fresh_state(model, settings)
+    dispatcher = Dispatcher(model, settings, mesh, batches, state)
+    dispatcher.start_from(state)
     enough, steps, seconds = min(_LONGEST_TRIAL_SECONDS, _TRIAL_SHARE * 60 * train.minutes), 0, 0.0
 
     def timed(count: int) -> float:
         began = time.monotonic()
-        stepper.run_to(stepper.step + count, lambda _: None, lambda: False)
+        dispatcher.run_to(dispatcher.step + count, lambda _: None, lambda: False)
         return devices.largest_anywhere(time.monotonic() - began)[0]
 
     with keeping_memory():

@@ -15,14 +15,14 @@ from bbjax.nn.kernels.compiler import pass_clips
 from bbjax.runs.folder import LOGGED
 from bbjax.training.devices import BATCH
 
-Figures = dict[str, jax.Array]
-Gradient = Callable[[Variables, jax.Array, Lesson], tuple[Figures, Any, Variables]]
+Scalars = dict[str, jax.Array]
+Gradient = Callable[[Variables, jax.Array, Lesson], tuple[Scalars, Any, Variables]]
 
 
 def make_gradient(model: Model, train: TrainSettings, mesh: Mesh | None) -> Gradient:
-    """Returns `(variables, clips, lesson) -> (figures, gradient, new running statistics)`.
+    """Returns `(variables, clips, lesson) -> (scalars, gradient, new running statistics)`.
 
-    The figures are the `loss`, and any others that the model gives.
+    The scalars are the `loss`, and any others that the model gives.
     """
 
     def one_pass(variables: Variables, clips: jax.Array, lesson: Lesson) -> Any:
@@ -34,11 +34,11 @@ def make_gradient(model: Model, train: TrainSettings, mesh: Mesh | None) -> Grad
             found, updated = model.apply(
                 chosen, clips, lesson, method="loss", mutable=statistics, rngs=keys
             )
-            figures = _figures(found)
-            return figures["loss"], (figures, dict(updated))
+            scalars = _scalars(found)
+            return scalars["loss"], (scalars, dict(updated))
 
-        gradient, (figures, updated) = jax.grad(loss_of, has_aux=True)(variables["params"])
-        return figures, gradient, updated
+        gradient, (scalars, updated) = jax.grad(loss_of, has_aux=True)(variables["params"])
+        return scalars, gradient, updated
 
     def in_passes(variables: Variables, clips: jax.Array, lesson: Lesson) -> Any:
         size = len(clips) // train.accumulate
@@ -58,14 +58,14 @@ def make_gradient(model: Model, train: TrainSettings, mesh: Mesh | None) -> Grad
     )
 
 
-def _figures(found: Any) -> Figures:
+def _scalars(found: Any) -> Scalars:
     loss, others = found if isinstance(found, tuple) else (found, {})
     taken = ", ".join(name for name in others if name in LOGGED)
-    require(not taken, f"a loss cannot name a figure {taken}: the log has that already")
-    figures = {name: jnp.asarray(v, jnp.float32) for name, v in {"loss": loss, **others}.items()}
-    for name, value in figures.items():
+    require(not taken, f"a loss cannot name a scalar {taken}: the log has that already")
+    scalars = {name: jnp.asarray(v, jnp.float32) for name, v in {"loss": loss, **others}.items()}
+    for name, value in scalars.items():
         require(not value.shape, f"the model's {name} must be a scalar, not of shape {value.shape}")
-    return figures
+    return scalars
 
 
 def _accumulated(
@@ -74,14 +74,14 @@ def _accumulated(
     if passes == 1:
         return one_pass(variables, clips, lesson)
 
-    def add(total: Any, part: Any) -> tuple[Any, Figures]:
+    def add(total: Any, part: Any) -> tuple[Any, Scalars]:
         own = lesson.replace(key=part[1])  # type: ignore[attr-defined]
-        figures, gradient, updated = one_pass(variables | total[1], part[0], own)
-        return (jax.tree.map(lambda a, b: a + b / passes, total[0], gradient), updated), figures
+        scalars, gradient, updated = one_pass(variables | total[1], part[0], own)
+        return (jax.tree.map(lambda a, b: a + b / passes, total[0], gradient), updated), scalars
 
     # Each pass takes every n-th clip, so that it finds some on every device.
     parts = clips.reshape(-1, passes, *clips.shape[1:]).swapaxes(0, 1)
     statistics = {name: value for name, value in variables.items() if name != "params"}
     start = jax.tree.map(jnp.zeros_like, variables["params"]), statistics
-    total, figures = jax.lax.scan(add, start, (parts, jax.random.split(lesson.key, passes)))
-    return jax.tree.map(jnp.mean, figures), *total
+    total, scalars = jax.lax.scan(add, start, (parts, jax.random.split(lesson.key, passes)))
+    return jax.tree.map(jnp.mean, scalars), *total

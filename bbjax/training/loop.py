@@ -31,13 +31,13 @@ from bbjax.runs.trained import borrow_weights
 from bbjax.training import devices
 from bbjax.training.allocator import keeping_memory
 from bbjax.training.budget import refitted
-from bbjax.training.feeds import feed_of
+from bbjax.training.dispatch import Dispatcher
 from bbjax.training.memory import explaining_exhaustion, require_fitting
+from bbjax.training.pipeline import pipeline_for
 from bbjax.training.progress import Callback, Progress
 from bbjax.training.signals import deferred_signals
 from bbjax.training.stages import stages_of
 from bbjax.training.step import fresh_state, fresh_variables, initial_state
-from bbjax.training.stepper import Stepper
 
 log = logging.getLogger(__name__)
 
@@ -119,15 +119,15 @@ def train(
         for _, end, stage in stages_of(settings):
             if end > start:
                 videos = source.variant(stage.data)
-                feed = feed_of(videos, stage, mesh)
+                batches = pipeline_for(videos, stage, mesh)
                 learner = model_for(stage, stage.train.cropped(videos.frame_shape), videos.scale)
-                stepper = Stepper(learner, stage, mesh, feed, shapes)
-                stepper.start_from(state or drawing.pop().result())
+                dispatcher = Dispatcher(learner, stage, mesh, batches, shapes)
+                dispatcher.start_from(state or drawing.pop().result())
                 del state  # On several devices it would be one more copy of the weights.
                 progress.frames_per_step = stage.train.batch_size * stage.train.clip_frames
-                _run_steps(stepper, end, settings.train, run, progress, validated)
-                state = stepper.state
-                del feed, stepper  # The next stage's videos need the room.
+                _run_steps(dispatcher, end, settings.train, run, progress, validated)
+                state = dispatcher.state
+                del batches, dispatcher  # The next stage's videos need the room.
 
 
 def _customary_mse(source: Dataset, held: Trajectories) -> tuple[float, str]:
@@ -139,24 +139,24 @@ def _customary_mse(source: Dataset, held: Trajectories) -> tuple[float, str]:
 
 
 def _run_steps(
-    stepper: Stepper,
+    dispatcher: Dispatcher,
     end: int,
     train: TrainSettings,
     run: Run,
     progress: Progress,
     validated: Callable[[Variables], dict[str, Any]],
 ) -> None:
-    start, alone = stepper.step, jax.process_count() == 1
+    start, alone = dispatcher.step, jax.process_count() == 1
     with (
         checkpoints.saver(run.checkpoints) as save,
         deferred_signals() as received,
         keeping_memory(),
     ):
-        while stepper.step < end:
+        while dispatcher.step < end:
             # Several processes can agree to stop only at a pause.
-            pause = min(end, _next_pause(stepper.step, start, train))
-            stepper.run_to(pause, progress.tick, lambda: alone and bool(received))
-            step, state = stepper.step, stepper.state
+            pause = min(end, _next_pause(dispatcher.step, start, train))
+            dispatcher.run_to(pause, progress.tick, lambda: alone and bool(received))
+            step, state = dispatcher.step, dispatcher.state
             pace, stop = devices.largest_anywhere(
                 progress.seconds_per_step(step), max(received, default=0)
             )
@@ -164,13 +164,13 @@ def _run_steps(
                 progress.restart_clock(step)
             elif step == start + 1 + _STEPS_TO_ESTIMATE:
                 progress.announce_duration(step)
-                stepper.set_pace(pace)
+                dispatcher.set_pace(pace)
                 progress.restart_clock(step)
             saving = step % train.checkpoint_every == 0 or step == end
             if saving or stop:
                 _require_finite(state.variables, step)
             if saving or step % train.log_every == 0:
-                row: dict[str, Any] = stepper.take_figures()
+                row: dict[str, Any] = dispatcher.take_scalars()
                 _require_finite(row["loss"], step)
                 row |= validated(state.variables) if saving else {}
                 progress.log(step, pace, row)
@@ -179,7 +179,7 @@ def _run_steps(
                     save(state, None if failed else row.get(f"{train.select}_mse", -step))
                 progress.call_back(save.wait)
                 if train.minutes and saving and step < end and not stop:
-                    end = _keep_time(stepper, run, progress)
+                    end = _keep_time(dispatcher, run, progress)
                 progress.restart_clock(step)
             if stop:
                 if not saving:
@@ -189,14 +189,14 @@ def _run_steps(
                 raise Interrupted(int(stop))
 
 
-def _keep_time(stepper: Stepper, run: Run, progress: Progress) -> int:
+def _keep_time(dispatcher: Dispatcher, run: Run, progress: Progress) -> int:
     """Returns the step at which `train.minutes` will be spent."""
     first = devices.is_first_process()
-    settings = refitted(stepper.settings, run.rows() if first else [])
-    if settings is not stepper.settings:
+    settings = refitted(dispatcher.settings, run.rows() if first else [])
+    if settings is not dispatcher.settings:
         if first:
             write_text(run.config, dataclasses.replace(run.recipe(), settings=settings).to_json())
-        stepper.follow(settings)
+        dispatcher.follow(settings)
         progress.follow(settings)
     return settings.train.steps
 

@@ -16,7 +16,7 @@ from bbjax.models.base import Model, Variables
 from bbjax.nn import gpu
 from bbjax.nn.kernels.compiler import brisk, jit_for, quick_to_compile
 from bbjax.training.devices import replicated
-from bbjax.training.gradient import Figures, make_gradient
+from bbjax.training.gradient import Scalars, make_gradient
 from bbjax.training.optimizers import make_optimizer
 from bbjax.training.regimes import lesson_for
 
@@ -38,7 +38,7 @@ class TrainState:
     optimizer: Any
 
 
-Update = Callable[[TrainState, Any], tuple[TrainState, Figures]]
+Update = Callable[[TrainState, Any], tuple[TrainState, Scalars]]
 # One trace then serves every look at the shapes, and the drawing of the weights too.
 _initialised = jax.jit(init_variables, static_argnums=(0, 2, 3), inline=True)
 
@@ -86,9 +86,9 @@ def fresh_state(model: Model, settings: Settings) -> TrainState:
 def make_steps(
     model: Model, settings: Settings, mesh: Mesh, cut: Callable[[Any, Any], jax.Array]
 ) -> jax.stages.Wrapped:
-    """Returns `(state, stored, requests, count, refresh) -> (state, figures)`: one dispatch.
+    """Returns `(state, stored, requests, count, refresh) -> (state, scalars)`: one dispatch.
 
-    Update `i` learns from `cut(stored, entry i of requests)`, and fills entry `i` of each figure.
+    Update `i` learns from `cut(stored, entry i of requests)`, and fills entry `i` of each scalar.
     Each count is a program of its own: were it traced, a GPU would ask the host at every step
     whether to go on. So is each `refresh`, which is SOAP's. The state that goes in is used up.
     """
@@ -105,8 +105,8 @@ def make_steps(
 
         if count > 1:
             return jax.lax.scan(one, state, jax.tree.map(lambda rows: rows[:count], requests))
-        state, figures = one(state, jax.tree.map(lambda rows: rows[0], requests))
-        return state, jax.tree.map(jnp.atleast_1d, figures)
+        state, scalars = one(state, jax.tree.map(lambda rows: rows[0], requests))
+        return state, jax.tree.map(jnp.atleast_1d, scalars)
 
     in_graphs = train.graphs and jax.default_backend() == "gpu"
     options = {"xla_gpu_enable_command_buffer": gpu.IN_GRAPHS} if in_graphs else {}
@@ -119,12 +119,12 @@ def _update(model: Model, settings: Settings, mesh: Mesh, refresh: bool | None) 
     train, optimizer = settings.train, make_optimizer(settings.train, refresh)
     gradient_of, tie = make_gradient(model, train, mesh), _tie_of(model, train)
 
-    def update(state: TrainState, clips: jax.Array) -> tuple[TrainState, Figures]:
+    def update(state: TrainState, clips: jax.Array) -> tuple[TrainState, Scalars]:
         key = jax.random.fold_in(jax.random.key(settings.seed), state.step)
         lesson = lesson_for(train, state.step, key)
         params = state.raw_params if train.average else state.variables["params"]
         with jax.default_matmul_precision(settings.precision):
-            figures, gradient, updated = gradient_of(
+            scalars, gradient, updated = gradient_of(
                 state.variables | {"params": params}, clips, lesson
             )
             changes, optimizer_state = optimizer.update(tie(gradient), state.optimizer, params)
@@ -135,6 +135,6 @@ def _update(model: Model, settings: Settings, mesh: Mesh, refresh: bool | None) 
             kept = optax.incremental_update(params, state.variables["params"], rate)
         variables = state.variables | updated | {"params": kept}
         raw_params = params if train.average else None
-        return TrainState(state.step + 1, variables, raw_params, optimizer_state), figures
+        return TrainState(state.step + 1, variables, raw_params, optimizer_state), scalars
 
     return update

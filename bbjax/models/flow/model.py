@@ -13,11 +13,12 @@ import jax.numpy as jnp
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Loss, Model
+from bbjax.models.flow.losses import censored, pooled_crps, smooth_csi
 from bbjax.models.flow.motion import PARTS, estimate_motion
 from bbjax.models.flow.networks import Corrector, Reader
+from bbjax.models.flow.planes import blurred, filled, pooled, resized, softened, warped
 from bbjax.models.flow.random_fields import SCALES, random_fields
 from bbjax.nn import losses
-from bbjax.nn.planes import blurred, filled, pooled, resized, softened, warped
 
 _CELL = 4  # The networks see one position for each square of this many pixels.
 _PADDED = 16  # Sides are padded to a multiple of this.
@@ -103,15 +104,15 @@ class Flow(Model):
         keys = jax.random.split(member_key) if self.ensemble else None
         best, members = self._frames(scene, shift, step + 1.0, keys)
         truth = future[clip, step][None]
-        miss = losses.miss(losses.censored(best, truth), truth)
+        miss = losses.miss(censored(best, truth), truth)
         loss = ((losses.squared_error(miss) + 1e-6) ** self.loss_power).mean()
         loss += self.absolute * jnp.abs(miss).mean()
         figures = {}
         if self.levels:
-            figures["csi"] = losses.smooth_csi(best, truth, self.levels).mean()
+            figures["csi"] = smooth_csi(best, truth, self.levels).mean()
             loss += self.level_weight * (1 - figures["csi"])
         if self.ensemble:
-            figures["crps"] = losses.pooled_crps(members, truth).mean()
+            figures["crps"] = pooled_crps(members, truth).mean()
             loss += figures["crps"]
         return loss, figures
 

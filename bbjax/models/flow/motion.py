@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bbjax.nn.planes import blurred, pooled, resized, softened, warped
+from bbjax.models.flow.planes import blurred, pooled, resized, softened, warped
 
 COARSEST = 8
 _WINDOWS = (np.inf, 14.0, 6.0, 2.5, 1.0)  # Deviations, in cells of the grid that is solved on.

@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from bbjax.models.flow.planes import pooled, resized
 from bbjax.nn.convolution import Conv
-from bbjax.nn.planes import pooled, resized
 
 _SMALL = nn.initializers.variance_scaling(0.2, "fan_in", "normal")
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bbjax.nn.planes import blurred
+from bbjax.models.flow.planes import blurred
 
 # Each scale's deviation in cells, and the frames after which it has forgotten itself.
 SCALES = ((0.5, 3.0), (1.2, 5.0), (3.0, 9.0), (8.0, 16.0))

@@ -15,9 +15,9 @@ import numpy as np
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
 from bbjax.models.layered.layers import Layers, followed, separate
-from bbjax.nn.leaps import Leaping, leap_on
+from bbjax.nn.activations import gated, normalised
+from bbjax.nn.blocks import BlockCarry, rollout_blocks
 from bbjax.nn.products import Dense
-from bbjax.nn.unet import gated, normalised
 
 _SMALL = nn.initializers.variance_scaling(0.2, "fan_in", "normal")
 _LEAST_CHANCE = 1e-5  # A layer that was followed wrongly must not rule an update.
@@ -30,7 +30,7 @@ class Layered(Model):
     time, and the frame is the mean of the shifted pictures under those chances.
 
     Attributes:
-        window: How many frames it sees, and predicts in one leap.
+        window: How many frames it sees, and predicts at once.
         layers: How many shapes it looks for.
         reach: The most pixels that a shape moves in a frame, along one axis.
         width: The network's hidden units.
@@ -76,15 +76,15 @@ class Layered(Model):
         return -jnp.log(chance + _LEAST_CHANCE).mean()
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        return Leaping(self._separated(context), context[:, :0])
+        return BlockCarry(self._separated(context), context[:, :0])
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         model, variables = self.unbind()
 
-        def leap(layers: Layers) -> Any:
-            return model.apply(variables, layers, method="_leap")
+        def block(layers: Layers) -> Any:
+            return model.apply(variables, layers, method="_next_block")
 
-        return leap_on(leap, self.window, carry, steps)
+        return rollout_blocks(block, self.window, carry, steps)
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
         pictures = self._separated(context).pictures
@@ -92,7 +92,7 @@ class Layered(Model):
 
     @nn.compact
     def chances(self, layers: Layers) -> jax.Array:
-        """`[N, K, leads, 2, shifts]`, from how each layer has moved and how its light is spread."""
+        """`[N, K, leads, 2, shifts]`, from how each layer has moved and how its mass is spread."""
         path = layers.shifts.swapaxes(2, 3)
         moves = jnp.diff(path)
         kinds = jax.lax.collapse(nn.one_hot(moves + self.reach, 2 * self.reach + 1), -2)
@@ -116,8 +116,8 @@ class Layered(Model):
         split = functools.partial(separate, count=self.layers, reach=self.reach)
         return _for_each_video(split, context[:, -self.window :])  # type: ignore[no-any-return]
 
-    def _leap(self, layers: Layers) -> tuple[Layers, jax.Array]:
-        """The next leap starts from the likeliest shifts, so that the blur does not build up."""
+    def _next_block(self, layers: Layers) -> tuple[Layers, jax.Array]:
+        """The next block starts from the likeliest shifts, so that the blur does not build up."""
         chances = self.chances(layers)
         unlit = 1 - _shifted(layers.pictures, chances)
         likeliest = chances.argmax(-1)
@@ -133,10 +133,10 @@ def _for_each_video(function: Callable[..., Any], *arrays: jax.Array) -> Any:
 
 
 def _spread(pictures: jax.Array) -> jax.Array:
-    """`[N, K, 2, side]`: the share of a picture's light up to each row, and up to each column."""
+    """`[N, K, 2, side]`: the share of a picture's mass up to each row, and up to each column."""
     side, shares = max(pictures.shape[2:4]), []
-    for light in (pictures.sum((3, 4)), pictures.sum((2, 4))):
-        share = light.cumsum(-1) / (light.sum(-1, keepdims=True) + 1e-6) - 0.5
+    for mass in (pictures.sum((3, 4)), pictures.sum((2, 4))):
+        share = mass.cumsum(-1) / (mass.sum(-1, keepdims=True) + 1e-6) - 0.5
         shares.append(jnp.pad(share, ((0, 0), (0, 0), (0, side - share.shape[-1]))))
     return jnp.stack(shares, 2)
 

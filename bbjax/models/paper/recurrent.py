@@ -14,7 +14,7 @@ from bbjax.nn import losses
 from bbjax.nn.cells import Stack
 from bbjax.nn.kernels.spectral import suits_spectral
 from bbjax.nn.machine import cores
-from bbjax.nn.patches import fold, unfold
+from bbjax.nn.patches import depth_to_space, space_to_depth
 from bbjax.nn.rollout import read_frames
 
 _CACHED_PIXELS = 60 * 60  # A layer's arrays for more than these fall out of a core's cache.
@@ -35,7 +35,7 @@ class Recurrent(Model):
         gate_lift: With open gates, what the other layers' input and output biases start higher by,
             so that a frame reaches the last layer from the first update.
         absolute: The share of the loss that is an absolute error; the rest is squared.
-        transport: The weight of a further error, which keeps an uncertain object whole.
+        transport: The weight of a sliced Wasserstein loss, which keeps an uncertain object whole.
         loss_power: Each frame's loss is raised to this. Below 1, frames that no one could
             predict stop drowning out the rest.
     """
@@ -138,11 +138,15 @@ class Recurrent(Model):
         return jnp.nan_to_num(self.to_targets(videos))
 
     def to_targets(self, videos: jax.Array) -> jax.Array:
-        inputs = fold(videos, self.patch) if self.kernels else videos.reshape(*videos.shape[:2], -1)
+        inputs = (
+            space_to_depth(videos, self.patch)
+            if self.kernels
+            else videos.reshape(*videos.shape[:2], -1)
+        )
         return 2 * inputs - 1
 
     def to_videos(self, outputs: jax.Array) -> jax.Array:
         videos = (outputs + 1) / 2
         if self.kernels:
-            return unfold(videos, self.patch, self.frame_shape)
+            return depth_to_space(videos, self.patch, self.frame_shape)
         return videos.reshape(*videos.shape[:2], *self.frame_shape)

@@ -24,7 +24,7 @@ def _reflections(channels: int, hidden: bool) -> list[np.ndarray]:
 
 
 def tied_stack(params: dict[str, Any]) -> dict[str, Any]:
-    """The mean of a stack's weights over the square's eight symmetries."""
+    """The mean of a stack's weights over D4, the eight rotations and reflections."""
     tied, below = {}, None
     for index in range(len(params)):
         gates = params[f"layer_{index}"]["gates"]

@@ -8,7 +8,7 @@ from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson
 from bbjax.models.steady.model import Steady, Window
 from bbjax.nn.losses import miss, pair_crps, weighted_mean
-from bbjax.nn.patches import fold
+from bbjax.nn.patches import space_to_depth
 from bbjax.nn.rollout import Cell, rollout
 
 
@@ -32,7 +32,7 @@ class SteadyEnsemble(Steady):
         return self.latents
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
-        x, last = self._folded(clips), lesson.context - 1
+        x, last = self._patches(clips), lesson.context - 1
         noise_key, key = jax.random.split(lesson.key)
         seen = self._noisy(x[:, last + 1 - self.window : last + 1], noise_key)
         inputs = jnp.concatenate([seen[:, -1:], x[:, last + 1 : -1]], axis=1)
@@ -40,7 +40,7 @@ class SteadyEnsemble(Steady):
         carry = (Window(jnp.unstack(seen[:, :-1], axis=1)), key), seen[:, -1]
         own_input, steps, cell = lesson.own_input[last:], inputs.shape[1], self._cell(carry[1])
         _, logits = rollout(cell, carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
-        truth = fold(clips[:, last + 1 :], self.patch)
+        truth = space_to_depth(clips[:, last + 1 :], self.patch)
         by_frame = pair_crps(*(miss(run, truth) for run in jnp.split(nn.sigmoid(logits), 2)))
         return 900 * weighted_mean(by_frame, lesson.weight[last:])
 
@@ -56,7 +56,7 @@ class SteadyEnsemble(Steady):
                 self._shifted(state[0], frame),
                 jax.random.split(state[1]),
             )
-            latents = jax.random.normal(now, (*fold(frame, 2).shape[:-1], self.latents))
+            latents = jax.random.normal(now, (*space_to_depth(frame, 2).shape[:-1], self.latents))
             return (window, key), network(inputs, latents)[-1]
 
         return cell

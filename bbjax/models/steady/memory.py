@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson
 from bbjax.models.steady.model import Steady, Window, motion
-from bbjax.models.steady.occluders import find_covers
-from bbjax.nn.patches import fold, unfold
+from bbjax.models.steady.occluders import find_occluders
+from bbjax.models.steady.symmetry import features
+from bbjax.models.steady.unet import Weights
+from bbjax.nn.activations import gated, normalised
+from bbjax.nn.patches import depth_to_space, space_to_depth
 from bbjax.nn.rollout import Cell, rollout
-from bbjax.nn.symmetry import features
-from bbjax.nn.unet import Weights, gated, normalised
 
 _DRIFT = 0.4  # The deviation of the logarithm of the power that resizes a shape.
 
@@ -22,19 +23,19 @@ class Memory(NamedTuple):
     """The state between frames.
 
     Attributes:
-        window: The last frames, as they would be with no cover.
+        window: The last frames, as they would be with no occluder.
         code: `[N, 1, 1, channels]`, the mean of what the network made of each context frame.
         frames: How many frames the code is the mean of.
-        light: The mean pixel of the context, with no cover; None in training.
+        mass: The mean pixel of the context, with no occluder; None in training.
     """
 
     window: Window
     code: jax.Array
     frames: jax.Array
-    light: jax.Array | None = None
+    mass: jax.Array | None = None
 
 
-def _light(frames: jax.Array) -> jax.Array:
+def _mass(frames: jax.Array) -> jax.Array:
     return frames.mean((-3, -2, -1), keepdims=True)
 
 
@@ -43,12 +44,12 @@ class SteadyMemory(Steady):
 
     Attributes:
         code: Channels of the summary of the context, which every later frame is told.
-        covers: Take a flat grey that never changes for something in front of the scene. Turn it
+        covers: Take a flat grey that never changes for an occluder. Turn it
             off for videos with a grey ground.
         drifted: The share of training clips in which it swells or shrinks the shapes that its free
             run starts from, to learn to bring them back. Without that they waste away.
-        keeper: How firmly a free run is held to its context's amount of light; 0 for videos in
-            which things come and go.
+        keeper: How firmly a free run is held to its context's pixel mass (a brightness
+            correction); 0 for videos in which things come and go.
     """
 
     code: int = 32
@@ -72,40 +73,45 @@ class SteadyMemory(Steady):
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         noise_key, drift_key = jax.random.split(lesson.key)
-        x, last = self._folded(clips), lesson.context - 1
-        seen, cover = self._noisy(x[:, : last + 1], noise_key), self._cover(clips[:, : last + 1])
-        carry, logits, _ = self._through(seen, cover, lesson.remat)
+        x, last = self._patches(clips), lesson.context - 1
+        seen, occluder = (
+            self._noisy(x[:, : last + 1], noise_key),
+            self._occluders(clips[:, : last + 1]),
+        )
+        carry, logits, _ = self._through(seen, occluder, lesson.remat)
         if steps := x.shape[1] - last - 2:
             inputs, own_input = x[:, last + 1 : -1], lesson.own_input[last + 1 :]
-            carry, cell = self._drifted(carry, drift_key), self._cell(cover)
+            carry, cell = self._drifted(carry, drift_key), self._cell(occluder)
             later = rollout(cell, carry, steps, inputs, own_input, nn.sigmoid, lesson.remat)
             logits = jnp.concatenate([logits, later[1]], axis=1)
-        hidden = unfold(cover, self.patch, clips.shape[2:])[:, None]
+        hidden = depth_to_space(occluder, self.patch, clips.shape[2:])[:, None]
         by_frame = self._surprise(logits, jnp.where(hidden, jnp.nan, clips[:, self.window :]))
         return jnp.average(by_frame.mean(0), weights=lesson.weight[self.window - 1 :])
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        x, cover = self._folded(context), self._cover(context)
-        (memory, frame), _, filled = self._through(x, cover)
+        x, occluder = self._patches(context), self._occluders(context)
+        (memory, frame), _, filled = self._through(x, occluder)
         usual = motion(jnp.diff(filled, axis=1)).mean(1)
         window = memory.window._replace(usual_motion=usual, recent_motion=usual)
-        light = _light(filled[:, -self.window :]).mean(1)
-        return (memory._replace(window=window, light=light), frame), cover, x[:, -1]
+        mass = _mass(filled[:, -self.window :]).mean(1)
+        return (memory._replace(window=window, mass=mass), frame), occluder, x[:, -1]
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
-        running, cover, last_seen = carry
+        running, occluder, last_seen = carry
         # Reading has predicted one frame already, so the run is one ahead of what is shown.
-        after, logits = rollout(self._cell(cover), running, steps, feed_back=nn.sigmoid)
+        after, logits = rollout(self._cell(occluder), running, steps, feed_back=nn.sigmoid)
         frames = jnp.concatenate([running[1][:, None], nn.sigmoid(logits[:, :-1])], axis=1)
-        frames = jnp.where(cover[:, None], last_seen[:, None], frames)
-        return (after, cover, last_seen), unfold(frames, self.patch, self.frame_shape)
+        frames = jnp.where(occluder[:, None], last_seen[:, None], frames)
+        return (after, occluder, last_seen), depth_to_space(frames, self.patch, self.frame_shape)
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
         uncovered = self.read(context, jax.random.key(0))[0][1]
-        return {"the next frame, uncovered": unfold(uncovered, self.patch, self.frame_shape)}
+        return {
+            "the next frame, uncovered": depth_to_space(uncovered, self.patch, self.frame_shape)
+        }
 
-    def _cover(self, context: jax.Array) -> jax.Array:
-        return fold(find_covers(context) & self.covers, self.patch)
+    def _occluders(self, context: jax.Array) -> jax.Array:
+        return space_to_depth(find_occluders(context) & self.covers, self.patch)
 
     def _drifted(self, carry: Carry, key: jax.Array) -> Carry:
         """A power of a shape with a soft edge is that shape at another size."""
@@ -113,7 +119,7 @@ class SteadyMemory(Steady):
         chosen = jax.random.uniform(chance_key, (len(frame), 1, 1, 1)) < self.drifted
         corners = jax.random.normal(field_key, (len(frame), 2, 2, 1))
         field = jax.image.resize(corners, (len(frame), *self.frame_shape), "linear")
-        power = fold(jnp.exp(_DRIFT * field) - 1, self.patch) * chosen + 1
+        power = space_to_depth(jnp.exp(_DRIFT * field) - 1, self.patch) * chosen + 1
 
         def drifted(x: jax.Array) -> jax.Array:
             return x + jax.lax.stop_gradient(x.clip(0, 1) ** power - x.clip(0, 1))
@@ -122,16 +128,16 @@ class SteadyMemory(Steady):
         return memory._replace(window=window), drifted(frame)
 
     def _through(
-        self, x: jax.Array, cover: jax.Array, remat: bool = False
+        self, x: jax.Array, occluder: jax.Array, remat: bool = False
     ) -> tuple[Carry, jax.Array, jax.Array]:
         """The carry after a context, the logits on the way, and the frames as it filled them."""
-        cell = self._cell(cover, reading=True)
-        first = jnp.where(cover[:, None], 0, x[:, : self.window])
+        cell = self._cell(occluder, reading=True)
+        first = jnp.where(occluder[:, None], 0, x[:, : self.window])
         window = Window(jnp.unstack(first[:, :-1], axis=1))
         start = Memory(window, jnp.zeros((len(x), 1, 1, self.code)), jnp.zeros(())), first[:, -1]
 
         def step(carry: Carry, frame: jax.Array) -> tuple[Carry, tuple[jax.Array, jax.Array]]:
-            filled = jnp.where(cover, carry[1], frame)
+            filled = jnp.where(occluder, carry[1], frame)
             memory, logits = cell(carry[0], filled)
             return (memory, nn.sigmoid(logits)), (logits, filled)
 
@@ -145,16 +151,16 @@ class SteadyMemory(Steady):
         summary = self.summary(features(self.coarse_width), features(2 * self.code), 1, 1.0)
 
         def cell(memory: Memory, frame: jax.Array) -> tuple[Memory, jax.Array]:
-            (window, inputs), (_, code, count, light) = self._shifted(memory.window, frame), memory
+            (window, inputs), (_, code, count, mass) = self._shifted(memory.window, frame), memory
             _, deep, _, logits = network(inputs, code)
             if reading:
                 count += 1
                 found = gated(summary(normalised(deep))).mean((1, 2), keepdims=True)
                 code += (4 * found - code) / count
-            if light is not None and self.keeper:
-                # A shape that starts to fade, or a new one that starts to form, changes the light.
-                now = _light(nn.sigmoid(logits))
-                logits += self.keeper * (light - now) / (light + now + 1e-12)
-            return Memory(window, code, count, light), logits
+            if mass is not None and self.keeper:
+                # A shape that starts to fade, or a new one that starts to form, changes the mass.
+                now = _mass(nn.sigmoid(logits))
+                logits += self.keeper * (mass - now) / (mass + now + 1e-12)
+            return Memory(window, code, count, mass), logits
 
         return cell

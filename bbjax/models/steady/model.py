@@ -10,10 +10,10 @@ from jax.scipy.special import entr
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
-from bbjax.nn.patches import fold, unfold
+from bbjax.models.steady.symmetry import colours, patch_layout
+from bbjax.models.steady.unet import Network, UNet
+from bbjax.nn.patches import depth_to_space, space_to_depth
 from bbjax.nn.rollout import Cell, rollout
-from bbjax.nn.symmetry import colours, folded
-from bbjax.nn.unet import Network, UNet
 
 _FRAME = (-3, -2, -1)
 _MOTION_MEMORY = 20  # Frames; long enough to average over single bounces.
@@ -54,8 +54,8 @@ class Steady(Model):
         loss_power: Each frame's loss is raised to this. Below 1, frames that no one could
             predict stop drowning out the rest.
         noise: The largest deviation of the noise added to the context in training.
-        governor: How firmly a free run is held to its context's amount of motion; 0 for videos
-            whose motion should die down or build up.
+        governor: The motion gain: how firmly a free run is held to its context's amount of motion;
+            0 for videos whose motion should die down or build up.
     """
 
     window: int = 3
@@ -103,7 +103,7 @@ class Steady(Model):
         return 0
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
-        x, last = self._folded(clips), lesson.context - 1
+        x, last = self._patches(clips), lesson.context - 1
         seen = self._noisy(x[:, last + 1 - self.window : last + 1], lesson.key)
         inputs = jnp.concatenate([seen[:, -1:], x[:, last + 1 : -1]], axis=1)
         carry = Window(jnp.unstack(seen[:, :-1], axis=1)), seen[:, -1]
@@ -113,26 +113,26 @@ class Steady(Model):
         return jnp.average(by_frame.mean(0), weights=lesson.weight[last:])
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
-        x = self._folded(context)
+        x = self._patches(context)
         usual = motion(jnp.diff(x, axis=1)).mean(1)
         return Window(jnp.unstack(x[:, -self.window : -1], axis=1), usual, usual), x[:, -1]
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         carry, logits = rollout(self._cell(carry[1]), carry, steps, feed_back=nn.sigmoid)
-        return carry, unfold(nn.sigmoid(logits), self.patch, self.frame_shape)
+        return carry, depth_to_space(nn.sigmoid(logits), self.patch, self.frame_shape)
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
-        x = self._folded(context[:, -self.window :])
+        x = self._patches(context[:, -self.window :])
         *stages, _ = self._network(x[:, -1])([x[:, -1], *jnp.unstack(jnp.diff(x, axis=1), axis=1)])
         return {f"stage {number}": stage for number, stage in enumerate(stages, 1)}
 
-    def _folded(self, videos: jax.Array) -> jax.Array:
+    def _patches(self, videos: jax.Array) -> jax.Array:
         """A missing pixel is black."""
-        return fold(jnp.nan_to_num(videos), self.patch)
+        return space_to_depth(jnp.nan_to_num(videos), self.patch)
 
     def _network(self, like: jax.Array) -> Network:
         """For frames shaped like this one."""
-        patch = folded(colours(self.frame_shape[-1]), self.patch)
+        patch = patch_layout(colours(self.frame_shape[-1]), self.patch)
         return self.unet(patch, self.window, like.shape[:3])
 
     def _cell(self, like: jax.Array) -> Cell:
@@ -158,7 +158,10 @@ class Steady(Model):
 
     def _surprise(self, logits: jax.Array, videos: jax.Array) -> jax.Array:
         """Each frame's loss, `[N, T]`."""
-        truth, missing = self._folded(videos).clip(0, 1), fold(jnp.isnan(videos), self.patch)
+        truth, missing = (
+            self._patches(videos).clip(0, 1),
+            space_to_depth(jnp.isnan(videos), self.patch),
+        )
         lit = logits > 0  # A CPU takes several times as long over `log_sigmoid`.
         crossed = (lit - truth) * logits + jnp.log(1 + jnp.exp(jnp.where(lit, -logits, logits)))
         # Less the truth's own entropy, a perfect frame costs zero, as taking a root needs.

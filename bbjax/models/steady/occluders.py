@@ -1,4 +1,4 @@
-"""Covers: flat, grey parts of a frame that stay as they are while things pass behind them."""
+"""Occluders: flat, grey parts of a frame that stay as they are while things pass behind them."""
 
 import flax.linen as nn
 import jax
@@ -7,7 +7,7 @@ _GREY = 0.1, 0.9
 _FLAT = 0.02
 
 
-def find_covers(context: jax.Array) -> jax.Array:
+def find_occluders(context: jax.Array) -> jax.Array:
     """`[N, H, W, C]`: true in every 3 x 3 square that holds one grey all through `[N, T, ...]`."""
 
     def widened(values: jax.Array) -> jax.Array:

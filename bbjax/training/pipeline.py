@@ -23,7 +23,7 @@ _MOST_SENT_BYTES = 2**26
 _SHARE_OF_MEMORY = 0.25
 
 
-class Feed(NamedTuple):
+class Pipeline(NamedTuple):
     """The batch of the `i`-th of some steps is `cut(stored, entry i of requests(steps))`.
 
     Attributes:
@@ -52,14 +52,14 @@ def steps_in_a_dispatch() -> int:
     return 1 if jax.default_backend() == "cpu" else _MOST_STEPS
 
 
-def feed_of(source: Dataset, settings: Settings, mesh: Mesh, limit: int = 0) -> Feed:
+def pipeline_for(source: Dataset, settings: Settings, mesh: Mesh, limit: int = 0) -> Pipeline:
     endless = source.endless()
-    return make_feed(source.training(1 if endless else limit), settings, mesh, endless)
+    return make_pipeline(source.training(1 if endless else limit), settings, mesh, endless)
 
 
-def make_feed(
+def make_pipeline(
     videos: Trajectories, settings: Settings, mesh: Mesh, endless: Endless | None = None
-) -> Feed:
+) -> Pipeline:
     """`train.feed` does not change the batches. With `endless`, the videos give only their form."""
     batches, way = Batches(videos, settings), settings.train.feed
     if endless:
@@ -98,7 +98,9 @@ def make_feed(
         clips = jax.vmap(clip_of, (None, 0, 0, 0))(stored, *request)
         return jax.lax.with_sharding_constraint(clips, by_batch(mesh))  # type: ignore[no-any-return]
 
-    return Feed(spread(supply.stored, replicated(mesh)), cut, requests, supply.capacity, prepare)
+    return Pipeline(
+        spread(supply.stored, replicated(mesh)), cut, requests, supply.capacity, prepare
+    )
 
 
 def _drawn(batches: Batches, endless: Endless, settings: Settings) -> _Supply:

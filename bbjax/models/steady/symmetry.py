@@ -1,4 +1,4 @@
-"""Ties weights so that a network treats a mirrored or turned video as it does the original.
+"""D4 equivariance: tied weights treat a mirrored or turned video as they do the original.
 
 Three reflections generate the square's eight symmetries: of the rows, of the columns, and across
 the diagonal. A `Layout` is `[3, channels]`: the channel that each one moves to under each of them.
@@ -21,7 +21,7 @@ def colours(count: int) -> Layout:
     return np.tile(np.arange(count), (3, 1))
 
 
-def folded(layout: Layout, side: int) -> Layout:
+def patch_layout(layout: Layout, side: int) -> Layout:
     """The channels of a square of pixels, ordered by row, then column, then channel."""
     index = np.arange(side * side * layout.shape[1]).reshape(side, side, -1)
     moved = (index[::-1], index[:, ::-1], index.swapaxes(0, 1))
@@ -37,7 +37,7 @@ def joined(*layouts: Layout) -> Layout:
 def features(count: int) -> Layout:
     """Hidden channels in groups of eight: one feature in each of its orientations."""
     halves = np.array([[0, 1], [0, 1], [1, 0]])  # The diagonal cuts each quadrant in two.
-    return joined(*[folded(halves, 2)] * (count // 8))
+    return joined(*[patch_layout(halves, 2)] * (count // 8))
 
 
 class Orbits(NamedTuple):

@@ -8,32 +8,24 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from bbjax.nn.convolution import convolve
-from bbjax.nn.kernels.winograd import suits_winograd, winograd
-from bbjax.nn.patches import fold, unfold
-from bbjax.nn.symmetry import (
+from bbjax.models.steady.symmetry import (
     Layout,
     Orbits,
     features,
-    folded,
     joined,
     mean_over,
     orbits_of,
+    patch_layout,
     tied_bias,
 )
+from bbjax.nn.activations import gated, normalised
+from bbjax.nn.convolution import convolve
+from bbjax.nn.kernels.winograd import suits_winograd, winograd
+from bbjax.nn.patches import depth_to_space, space_to_depth
 
 Layer = Callable[[jax.Array], jax.Array]
 Grid = tuple[int, ...]
 Network = Callable[..., list[jax.Array]]
-
-
-def normalised(x: jax.Array) -> jax.Array:
-    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-6)
-
-
-def gated(x: jax.Array) -> jax.Array:
-    gate, value = jnp.split(x, 2, axis=-1)
-    return nn.silu(gate) * value
 
 
 def _packed(x: jax.Array) -> jax.Array:
@@ -61,7 +53,7 @@ class Weights(nn.Module):
     def __call__(
         self, inputs: Layout, outputs: Layout, size: int, variance: float, grid: Grid = ()
     ) -> Layer:
-        orbits, width = orbits_of(folded(inputs, size), outputs), outputs.shape[1]
+        orbits, width = orbits_of(patch_layout(inputs, size), outputs), outputs.shape[1]
 
         def init(key: jax.Array) -> Any:
             return _drawn(key, orbits, variance, self.symmetric)
@@ -103,9 +95,9 @@ class UNet(nn.Module):
         fine, coarse = features(self.width), features(self.coarse_width)
         stem = self._layer("stem", joined(*[patch] * window), fine)
         fine_in = self._blocks("fine_in", fine, self.fine_blocks, grid)
-        down = self._layer("down", folded(fine, 2), coarse)
+        down = self._layer("down", patch_layout(fine, 2), coarse)
         middle = self._blocks("coarse", coarse, self.coarse_blocks, halved, self.conditions)
-        up = self._layer("up", coarse, folded(fine, 2), variance=0.1)
+        up = self._layer("up", coarse, patch_layout(fine, 2), variance=0.1)
         fine_out = self._blocks("fine_out", fine, self.fine_blocks, grid)
         head = self._layer("head", joined(fine, patch), features(2 * self.head))
         logits = self._layer("logits", joined(features(self.head), fine), patch, variance=0.1)
@@ -113,8 +105,8 @@ class UNet(nn.Module):
         def network(inputs: list[jax.Array], condition: Any = None) -> list[jax.Array]:
             frame, condition = jax.tree.map(pack, (inputs[0], condition))
             early = fine_in(stem(2 * jnp.concatenate([pack(x) for x in inputs], -1)))
-            deep = middle(down(pack(fold(unpack(early), 2))), condition)
-            x = fine_out(early + pack(unfold(unpack(up(deep)), 2, inputs[0].shape[1:])))
+            deep = middle(down(pack(space_to_depth(unpack(early), 2))), condition)
+            x = fine_out(early + pack(depth_to_space(unpack(up(deep)), 2, inputs[0].shape[1:])))
             detail = gated(head(jnp.concatenate([normalised(x), frame], -1)))
             # The last term makes an untrained network roughly repeat the newest frame.
             last = 2 * logits(jnp.concatenate([detail, x], -1)) + (7 * frame - 4)

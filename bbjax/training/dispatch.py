@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from bbjax.config.keys import Settings
 from bbjax.models.base import Model
-from bbjax.training import feeds, soap
+from bbjax.training import pipeline, soap
 from bbjax.training.devices import replicated, spread
 from bbjax.training.memory import require_room
 from bbjax.training.step import TrainState, make_steps
@@ -19,7 +19,7 @@ _DISPATCH_SECONDS = 0.5  # Short enough that the progress bar and Ctrl-C stay pr
 _FEWEST_SAVED = 5000  # Dispatches that a second program must save to be worth compiling.
 
 
-class Stepper:
+class Dispatcher:
     """Owns the state while it trains. It compiles at once, from a state's shapes alone.
 
     Attributes:
@@ -29,18 +29,23 @@ class Stepper:
     """
 
     def __init__(
-        self, model: Model, settings: Settings, mesh: Mesh, feed: feeds.Feed, state: TrainState
+        self,
+        model: Model,
+        settings: Settings,
+        mesh: Mesh,
+        batches: pipeline.Pipeline,
+        state: TrainState,
     ) -> None:
-        self._model, self._feed, self._mesh, self._burst = model, feed, mesh, 1
+        self._model, self._batches, self._mesh, self._burst = model, batches, mesh, 1
         self.settings = settings
-        self._figures: list[dict[str, Any]] = []
+        self._scalars: list[dict[str, Any]] = []
         self._shapes = jax.tree.map(
             lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=replicated(mesh)),
             state,
         )
-        self._steps = make_steps(model, settings, mesh, feed.cut)
+        self._steps = make_steps(model, settings, mesh, batches.cut)
         # On a GPU the host picks the steps at which SOAP refreshes. A CPU would only compile twice.
-        self._picks = settings.train.optimizer == "soap" and feeds.steps_in_a_dispatch() > 1
+        self._picks = settings.train.optimizer == "soap" and pipeline.steps_in_a_dispatch() > 1
         self._programs: dict[tuple[int, bool | None], jax.stages.Compiled] = {}
         for refresh in (True, False) if self._picks else (None,):
             require_room(self._compile(1, refresh), len(mesh.local_devices))
@@ -51,14 +56,14 @@ class Stepper:
     def follow(self, settings: Settings) -> None:
         """Compiles again, for a schedule of another length."""
         self.settings = settings
-        self._steps = make_steps(self._model, settings, self._mesh, self._feed.cut)
+        self._steps = make_steps(self._model, settings, self._mesh, self._batches.cut)
         for count, refresh in self._programs:
             self._compile(count, refresh)
 
     def set_pace(self, seconds_per_step: float) -> None:
         """Compiles a dispatch of several steps, to fit between logs and saves, or refreshes."""
         train = self.settings.train
-        most = min(self._feed.capacity, int(_DISPATCH_SECONDS / max(seconds_per_step, 1e-9)))
+        most = min(self._batches.capacity, int(_DISPATCH_SECONDS / max(seconds_per_step, 1e-9)))
         if self._picks:
             burst = min(most, soap.REFRESH_STEPS - 1)
         else:
@@ -73,20 +78,20 @@ class Stepper:
         while self.step < goal:
             count, refresh = self._next_dispatch(goal)
             program = self._programs[count, refresh]
-            requests = self._feed.requests(range(self.step, self.step + count))
-            self.state, figures = program(self.state, self._feed.stored, requests)
-            jax.block_until_ready(self._figures[-1:])
-            self._figures.append(figures)
+            requests = self._batches.requests(range(self.step, self.step + count))
+            self.state, scalars = program(self.state, self._batches.stored, requests)
+            jax.block_until_ready(self._scalars[-1:])
+            self._scalars.append(scalars)
             self.step += count
             tick(count)
             if halt():
                 break
-        self._feed.prepare(range(self.step, self.step + self._burst))
-        jax.block_until_ready(self._figures[-1:])
+        self._batches.prepare(range(self.step, self.step + self._burst))
+        jax.block_until_ready(self._scalars[-1:])
 
-    def take_figures(self) -> dict[str, float]:
-        """The loss and the model's other figures: their means since they were last taken."""
-        taken, self._figures = jax.device_get(self._figures), []
+    def take_scalars(self) -> dict[str, float]:
+        """The loss and the model's other scalars: their means since they were last taken."""
+        taken, self._scalars = jax.device_get(self._scalars), []
         return {name: float(np.concatenate([f[name] for f in taken]).mean()) for name in taken[0]}
 
     def _next_dispatch(self, goal: int) -> tuple[int, bool | None]:
@@ -97,6 +102,6 @@ class Stepper:
         return 1 if any(due) else count, due[0]
 
     def _compile(self, count: int, refresh: bool | None) -> jax.stages.Compiled:
-        given = self._shapes, self._feed.stored, self._feed.requests(range(count))
+        given = self._shapes, self._batches.stored, self._batches.requests(range(count))
         self._programs[count, refresh] = self._steps.lower(*given, count, refresh).compile()
         return self._programs[count, refresh]
