@@ -21,9 +21,9 @@ from jax.sharding import Mesh
 from bbjax.api.configs import load_settings
 from bbjax.datasets import open as worlds
 from bbjax.files import read_json, to_json, write_text
-from bbjax.metrics.tables import Table, as_text
 from bbjax.models import build_model
 from bbjax.nn.machine import versions
+from bbjax.report.cells import Table, as_text
 from bbjax.training import devices, pipeline, step
 from benchmarks.thunks import counts
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bbjax.files import read_json, to_json, write_text
-from bbjax.metrics.tables import Table, as_text
+from bbjax.report.cells import Table, as_text
 
 # At their published sizes, SimVP and PredRNN would take a CPU hours.
 MODELS = ("steady", "flow", "simvp:quick", "predrnn:quick")

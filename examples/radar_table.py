@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import bbjax
-from bbjax.metrics.fields import crps_sums, csi_sums, error_sums
+from bbjax.metrics.ensembles import crps_sums
+from bbjax.metrics.fields import csi_sums, error_sums
 from bbjax.nn.machine import hardware
 
 STARTS, MINUTES, MEMBERS, DRY_DECIBELS = (9, 18, 27), (30, 60), 8, -15.0

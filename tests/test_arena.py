@@ -6,7 +6,7 @@ import pytest
 import bbjax
 from bbjax.datasets.balls import suite
 from bbjax.datasets.balls.arena import Arena
-from bbjax.datasets.balls.arena_measures import ArenaMeasures
+from bbjax.datasets.balls.arena_metrics import ArenaMetrics
 from bbjax.datasets.balls.discs import discs_in
 from bbjax.datasets.balls.physics import Rules, substep, trajectory
 from bbjax.datasets.balls.scenes import curtain_columns, scene
@@ -70,7 +70,7 @@ def test_a_video_depends_on_its_number_alone_and_draws_from_the_ranges():
 def test_unequal_balls_are_found_even_where_they_touch(name):
     states = states_of(suite.WORLDS[name]())
     frames, true = states["frames"] / 255, states["positions"]
-    assert ArenaMeasures(60).kept(frames, states)["right_count"].mean() > 0.99
+    assert ArenaMetrics(60).kept(frames, states)["right_count"].mean() > 0.99
     found = match(true, discs_in(frames, np.zeros((12, 60), bool))[..., :2])
     assert 6 * np.nanmean(np.linalg.norm(found - true, axis=-1)) < 0.2
 
@@ -87,7 +87,7 @@ def test_a_pass_counts_only_if_the_ball_was_known_hidden_and_untouched():
     frames = np.stack(
         [scene(path, own[0], hidden) for path, own in zip(positions, radii, strict=True)]
     )
-    measures = ArenaMeasures(60)
+    measures = ArenaMetrics(60)
 
     def came_out(predicted, context):
         facts = {k: v[:, context:] for k, v in measures.facts(frames, states).items()}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.metrics.fields import crps_sums
+from bbjax.metrics.ensembles import crps_sums
 from bbjax.models.steady.occluders import find_occluders
 from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor

@@ -45,7 +45,7 @@ def test_the_spectrum_and_the_crps_are_pysteps(showers):
     np.testing.assert_allclose(field_scores.radial_spectrum(predicted), PYSTEPS_SPECTRUM, 1e-6)
     # The fair score divides the members' distances by 4 x 3 pairs, and pysteps by 4 x 4.
     apart = np.abs(members[:, None] - members).sum((0, 1))[~np.isnan(truth)].mean() / 2
-    fair = np.divide(*field_scores.crps_sums(members, truth))
+    fair = np.divide(*ensembles.crps_sums(members, truth))
     assert fair + apart * (1 / 12 - 1 / 16) == pytest.approx(PYSTEPS_CRPS, rel=1e-5)
 
 

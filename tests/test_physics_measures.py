@@ -8,7 +8,7 @@ from bbjax.api.configs import load_settings
 from bbjax.datasets import open as worlds
 from bbjax.datasets.balls import tracking
 from bbjax.datasets.balls.dynamics import Box, trajectory
-from bbjax.datasets.balls.measures import BallMeasures
+from bbjax.datasets.balls.metrics import BallMetrics
 from bbjax.datasets.balls.oracle import oracle_future
 from bbjax.datasets.balls.rendering import render
 from bbjax.evaluation.long_run import long_run
@@ -22,7 +22,7 @@ GLIDING = render(PATHS, 1.2, 60)
 
 def looks(frames):
     return {
-        name: values[0] for name, values in Scorer(BallMeasures(3, 7.2, 60)).stretch(frames).items()
+        name: values[0] for name, values in Scorer(BallMetrics(3, 7.2, 60)).stretch(frames).items()
     }
 
 
@@ -105,7 +105,7 @@ def test_a_long_run_of_the_truth_measures_as_the_truth():
         def stream(self, context, horizon, seed):
             return ((0, at, frames[:, 10 + at : 10 + at + 30]) for at in range(0, horizon, 30))
 
-    found = long_run(Replay(), source, videos, Scorer(source.measures(videos)), settings.eval, 0)
+    found = long_run(Replay(), source, videos, Scorer(source.metrics(videos)), settings.eval, 0)
     assert found["steps"] == [40, 100, 200, 250]
     for name, curve in found["truth"].items():
         assert found["model"][name]["mean"] == pytest.approx(curve["mean"], rel=0.01), name

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from bbjax.evaluation.samples import Samples, load_samples, save_samples
-from bbjax.metrics.tables import Table, mark_best, number
 from bbjax.report import colours, figures, pictures
+from bbjax.report.cells import Table, mark_best, number
 from bbjax.report.exports import as_csv, as_latex
 from bbjax.report.tables import headline_table
 from tests.helpers import HUNG_SECONDS, results

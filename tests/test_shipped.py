@@ -8,7 +8,7 @@ import pytest
 
 import bbjax
 from bbjax.api.configs import load_settings
-from bbjax.datasets.balls.measures import BallMeasures
+from bbjax.datasets.balls.metrics import BallMetrics
 from bbjax.evaluation.scoring import Scorer
 from bbjax.files import read_json
 from bbjax.runs.predictor import Predictor
@@ -71,7 +71,7 @@ def test_a_path_wins_over_a_new_bundled_name(tiny_run, tmp_path, monkeypatch):
 
 def test_after_1000_frames_it_still_looks_like_the_truth(videos):
     pieces = bbjax.load("steady").stream(videos[:4, :10], 1000)
-    looks = Scorer(BallMeasures(3, 7.2, 60)).stretch
+    looks = Scorer(BallMetrics(3, 7.2, 60)).stretch
     late = looks(np.concatenate([f for _, at, f in pieces if at >= 800], axis=1))
     true = looks(videos)
     assert late["right_count"].mean() > 0.95

@@ -4,7 +4,7 @@ import pytest
 
 import bbjax
 from bbjax.api.configs import load_settings
-from bbjax.datasets.balls.measures import BallMeasures
+from bbjax.datasets.balls.metrics import BallMetrics
 from bbjax.evaluation.readouts import read_out
 from bbjax.models import build_model
 from bbjax.training.step import fresh_variables
@@ -19,7 +19,7 @@ def test_the_read_out_finds_what_a_state_holds_and_nothing_else():
         offsets = positions[:, None] - centres
         layer = offsets + rng.normal(0, 0.1, offsets.shape)
         states = {"positions": positions / 6, "velocities": velocities / 6}
-        return BallMeasures(1, 7, 60).readout_examples(layer, states, rng)
+        return BallMetrics(1, 7, 60).readout_examples(layer, states, rng)
 
     found = read_out(examples(200), examples(100))
     assert found["position"]["r2"] > 0.999 and found["velocity"]["r2"] < 0.02

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from bbjax.metrics.tables import number
+from bbjax.report.cells import number
 from bbjax.studies.comparisons import Records, means
 from bbjax.studies.records import by_arm
 

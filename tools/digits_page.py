@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from bbjax.datasets.digits.presentation import PUBLISHED
 from bbjax.files import read_json
-from bbjax.metrics.tables import Table, number, with_error
+from bbjax.report.cells import Table, number, with_error
 from bbjax.studies.comparisons import Records, time_figure
 from tools.results_page import PUBLISHED_BY_NAME, RESULTS, markdown, study_records
 

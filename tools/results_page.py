@@ -12,8 +12,8 @@ import jinja2
 from bbjax.datasets.balls.presentation import readout_table
 from bbjax.datasets.balls.published import PUBLISHED, PUBLISHED_AT_30
 from bbjax.files import read_json, write_text
-from bbjax.metrics.tables import Table, number, with_error
 from bbjax.report import colours, figures
+from bbjax.report.cells import Table, number, with_error
 from bbjax.report.tables import scope
 from bbjax.studies import comparisons
 from bbjax.studies.comparisons import Records

@@ -9,7 +9,7 @@ from typing import Any
 
 import bbjax
 from bbjax.files import read_json, to_json, write_text
-from bbjax.metrics.tables import Table, number, with_error
+from bbjax.report.cells import Table, number, with_error
 from tools.results_page import RESULTS, markdown
 
 MODELS = ("steady", "steady_ensemble", "steady_worlds")

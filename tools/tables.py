@@ -4,7 +4,7 @@ python -m tools.tables
 """
 
 from bbjax.files import read_json
-from bbjax.metrics.tables import Table, number, with_error
+from bbjax.report.cells import Table, number, with_error
 from examples import radar_table
 from tools.results_page import RESULTS, markdown
 

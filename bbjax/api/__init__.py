@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from bbjax.api.inputs import Data
     from bbjax.api.results import Scored
     from bbjax.api.studies import Outcome
-    from bbjax.metrics.measures import Metric
-    from bbjax.metrics.tables import Table
+    from bbjax.metrics.base import MetricFunction
+    from bbjax.report.cells import Table
     from bbjax.runs.predictor import Predictor
 
 __all__ = ["score", "simulate", "suite_table"]
@@ -46,7 +46,7 @@ def train(
     data: Data = None,
     overrides: Overrides = None,
     callback: Callable[[dict[str, Any]], object] | None = None,
-    metrics: Mapping[str, Metric] | None = None,
+    metrics: Mapping[str, MetricFunction] | None = None,
     report: bool = True,
 ) -> FinishedRun:
     """Trains a model, or resumes its run, and scores it.
@@ -78,7 +78,7 @@ def evaluate(
     *,
     data: Data = None,
     overrides: Overrides = None,
-    metrics: Mapping[str, Metric] | None = None,
+    metrics: Mapping[str, MetricFunction] | None = None,
     name: str | None = None,
     report: bool = True,
 ) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def scored(
     workdir: Folder | None = None,
     data: Data = None,
     overrides: Overrides = None,
-    metrics: Mapping[str, Metric] | None = None,
+    metrics: Mapping[str, MetricFunction] | None = None,
     name: str | None = None,
     report: bool = True,
 ) -> Scored:

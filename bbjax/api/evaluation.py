@@ -14,7 +14,7 @@ from bbjax.datasets import open as worlds
 from bbjax.datasets.base import Dataset
 from bbjax.errors import UserError, require
 from bbjax.files import read_json
-from bbjax.metrics.measures import Forecast, Metric
+from bbjax.metrics.base import Forecast, MetricFunction
 from bbjax.runs import Run, RunConfig
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import Trained, open_trained
@@ -31,7 +31,7 @@ def evaluate(
     workdir: str | Path | None,
     data: Data,
     overrides: Mapping[str, Any] | None,
-    metrics: Mapping[str, Metric] | None,
+    metrics: Mapping[str, MetricFunction] | None,
     name: str | None,
     report: bool,
 ) -> Scored:

@@ -10,7 +10,7 @@ from bbjax.datasets import open as worlds
 from bbjax.errors import require
 from bbjax.evaluation.readouts import linear_readouts, states_through_time
 from bbjax.files import read_json, replacing, to_json, write_text
-from bbjax.metrics.tables import Table
+from bbjax.report.cells import Table
 from bbjax.report.page import write_report
 from bbjax.runs import Run
 from bbjax.runs.trained import open_trained

@@ -17,10 +17,10 @@ from bbjax.evaluation.baselines import BEHIND_LAST_FRAME, STUCK_ON_BLACK, beats_
 from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.samples import save_samples, take_samples
 from bbjax.files import to_json, write_text
-from bbjax.metrics.measures import Forecast, Metric
-from bbjax.metrics.tables import as_text
+from bbjax.metrics.base import Forecast, MetricFunction
 from bbjax.models import count_parameters
 from bbjax.nn.machine import hardware, versions
+from bbjax.report.cells import as_text
 from bbjax.report.tables import headline_table, scope
 from bbjax.runs import FORMAT_VERSION, Run
 from bbjax.runs.predictor import Predictor
@@ -51,7 +51,7 @@ def score_and_keep(
     settings: Settings,
     source: Dataset,
     target: Run,
-    metrics: Mapping[str, Metric] | None,
+    metrics: Mapping[str, MetricFunction] | None,
     report: bool,
     extra: Mapping[str, Any] | None = None,
 ) -> Scored:
@@ -79,7 +79,7 @@ def results_of(
     model: Predictor | Forecast,
     settings: Settings,
     source: Dataset,
-    metrics: Mapping[str, Metric] | None,
+    metrics: Mapping[str, MetricFunction] | None,
     extra: Mapping[str, Any],
 ) -> dict[str, Any]:
     config, record, parameters = settings.to_dict(), _UNTRAINED, None

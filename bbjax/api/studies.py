@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bbjax.errors import require
 from bbjax.files import local_path
-from bbjax.metrics.tables import Table
+from bbjax.report.cells import Table
 from bbjax.studies.estimate import schedule
 from bbjax.studies.plan import read_study
 from bbjax.studies.runner import run_all

@@ -13,7 +13,7 @@ from bbjax.api.results import score_and_keep
 from bbjax.config.keys import Settings
 from bbjax.datasets.scaling import Scale
 from bbjax.evaluation.protocol import scorer_for
-from bbjax.metrics.measures import Metric
+from bbjax.metrics.base import MetricFunction
 from bbjax.runs import Run
 from bbjax.runs.trained import open_trained
 from bbjax.training import devices, loop
@@ -27,7 +27,7 @@ def train(
     data: Data,
     overrides: Mapping[str, Any] | None,
     callback: Callback | None,
-    metrics: Mapping[str, Metric] | None,
+    metrics: Mapping[str, MetricFunction] | None,
     report: bool,
 ) -> FinishedRun:
     """Of several processes, all train; the first alone holds the lock, speaks and scores."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from bbjax import api
 from bbjax.errors import require
 from bbjax.files import local_path, to_short_json
-from bbjax.metrics.tables import as_text
+from bbjax.report.cells import as_text
 
 
 def run(flags: Flags) -> None:

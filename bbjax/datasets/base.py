@@ -10,7 +10,7 @@ from bbjax.config.keys import DataSettings
 from bbjax.datasets.manifest import Manifest
 from bbjax.datasets.scaling import Scale
 from bbjax.datasets.trajectories import Trajectories, add_noise
-from bbjax.metrics.measures import Forecast, Measures
+from bbjax.metrics.base import Forecast, MetricSet
 
 
 class Endless(NamedTuple):
@@ -69,7 +69,7 @@ class Dataset(abc.ABC):
         """A digest that changes with the videos, and not with where they are kept."""
 
     @abc.abstractmethod
-    def measures(self, videos: Trajectories) -> Measures:
+    def metrics(self, videos: Trajectories) -> MetricSet:
         """What can be measured in these videos of a split, beyond their pixels."""
 
     def references(self, context: int) -> dict[str, Forecast]:

@@ -1,7 +1,7 @@
 """How a report shows the scores of fields."""
 
 from bbjax.datasets.presentation import Presentation, Results, Rows
-from bbjax.metrics.tables import Table, mark_best, with_error
+from bbjax.report.cells import Table, mark_best, with_error
 
 _HEADLINE_COLUMNS = 2
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bbjax import plugins
 from bbjax.config.keys import SPLITS, DataSettings, Settings
-from bbjax.datasets.balls import measures as ball_measures
+from bbjax.datasets.balls import metrics as ball_metrics
 from bbjax.datasets.balls import presentation as ball_presentation
 from bbjax.datasets.balls.presentation import suite_table
 from bbjax.datasets.balls.simulation import Balls, simulate
@@ -32,7 +32,7 @@ from bbjax.datasets.splits import Spans, assign
 from bbjax.datasets.trajectories import Trajectories, are_fields
 from bbjax.datasets.world import World
 from bbjax.errors import UserError, require
-from bbjax.metrics.measures import Measures
+from bbjax.metrics.base import MetricSet
 
 __all__ = ["TESTS", "Simulated", "simulate", "suite_table"]
 
@@ -120,9 +120,9 @@ def open_source(
     return Recordings(data, videos, spans, settings.eval.clip_frames, recognise, fit)
 
 
-def recognise(truth: np.ndarray, balls: bool | None = None) -> Measures:
+def recognise(truth: np.ndarray, balls: bool | None = None) -> MetricSet:
     """The measures of the world that true videos show, or are said to show; else none."""
-    return ball_measures.seen_in(truth, balls)
+    return ball_metrics.seen_in(truth, balls)
 
 
 def presentation(results: Results) -> Presentation:

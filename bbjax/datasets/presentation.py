@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from bbjax.metrics.tables import Table
+from bbjax.report.cells import Table
 
 Results = Mapping[str, Any]
 Rows = Sequence[tuple[str, Results]]

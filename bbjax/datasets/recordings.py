@@ -15,7 +15,7 @@ from bbjax.datasets.scaling import fitted
 from bbjax.datasets.splits import Spans, assign, equal_pieces
 from bbjax.datasets.trajectories import Trajectories, blocks
 from bbjax.errors import require
-from bbjax.metrics.measures import Measures
+from bbjax.metrics.base import MetricSet
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Recordings(Dataset):
         videos: Trajectories,
         spans: Spans,
         eval_frames: int,
-        recognise: Callable[[np.ndarray], Measures],
+        recognise: Callable[[np.ndarray], MetricSet],
         fit: str = "",
     ) -> None:
         super().__init__(data)
@@ -75,7 +75,7 @@ class Recordings(Dataset):
         frames = [[(digests[video], *rest) for video, *rest in spans[split]] for split in SPLITS]
         return hashlib.sha256(repr(frames).encode()).hexdigest()[:16]
 
-    def measures(self, videos: Trajectories) -> Measures:
+    def metrics(self, videos: Trajectories) -> MetricSet:
         return self._recognise(next(videos.groups())[1].read())
 
     def require_unseen(self, split: str, trained_on: Manifest) -> None:

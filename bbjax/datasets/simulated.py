@@ -17,7 +17,7 @@ from bbjax.datasets.io.reader import read_videos
 from bbjax.datasets.trajectories import Trajectories, videos_in
 from bbjax.datasets.world import World, generators
 from bbjax.errors import require
-from bbjax.metrics.measures import Forecast, Measures, Scores
+from bbjax.metrics.base import Forecast, MetricSet, Scores
 
 DATA_FLAG = "--config.data."
 
@@ -83,8 +83,8 @@ class Simulated(Dataset):
         )
         return Stored(*names, counts, self._examples, self._data.cache_dir)
 
-    def measures(self, videos: Trajectories) -> Measures:
-        return self.world.measures(self._data.size)
+    def metrics(self, videos: Trajectories) -> MetricSet:
+        return self.world.metric_set(self._data.size)
 
     def references(self, context: int) -> dict[str, Forecast]:
         return self.world.references(context)

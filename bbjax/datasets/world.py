@@ -11,7 +11,7 @@ from bbjax.datasets.base import Endless
 from bbjax.datasets.scaling import Scale
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.errors import require
-from bbjax.metrics.measures import Forecast, Measures, Metric, Scores
+from bbjax.metrics.base import Forecast, MetricFunction, MetricSet, Scores
 
 _STREAMS = ("fresh", *SPLITS)
 
@@ -43,7 +43,7 @@ class World:
         """One video `[frames, H, W, C]` in [0, 1]. `size` is `data.size`."""
         raise NotImplementedError
 
-    def metrics(self) -> dict[str, Metric]:
+    def metrics(self) -> dict[str, MetricFunction]:
         """Functions of predicted and true `[N, T, H, W, C]` that give `[N, T]`."""
         return {}
 
@@ -82,9 +82,9 @@ class World:
         """`Dataset.endless`, if JAX can draw its videos."""
         return None
 
-    def measures(self, size: int) -> Measures:
+    def metric_set(self, size: int) -> MetricSet:
         """Override this for measures that need the states."""
-        return Measures(self.metrics())
+        return MetricSet(self.metrics())
 
     def continued(
         self, states: Scores, ends: Sequence[int], length: int, size: int

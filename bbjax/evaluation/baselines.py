@@ -9,7 +9,7 @@ import numpy as np
 from bbjax.datasets.base import Dataset
 from bbjax.datasets.trajectories import Trajectories, Video, blocks, without_gaps
 from bbjax.evaluation.optical_flow import extrapolate
-from bbjax.metrics.measures import Forecast
+from bbjax.metrics.base import Forecast
 
 STUCK_ON_BLACK = (
     "The model is stuck on black frames. If that lasts, try another seed, or a smaller "

@@ -12,7 +12,7 @@ from bbjax.datasets.trajectories import Trajectories, without_gaps
 from bbjax.errors import require
 from bbjax.evaluation.scoring import Scorer
 from bbjax.metrics.averages import finite_mean, mean_and_error
-from bbjax.metrics.measures import Measures, Scores, joined
+from bbjax.metrics.base import MetricSet, Scores, joined
 
 _SAMPLE_FRAMES = 400
 _LEAST_PIECE = 24  # Frames; enough for the longest lag at which motion is measured.
@@ -21,7 +21,7 @@ _GROUP_VALUES = 1_500_000  # Larger groups fall out of the cache.
 
 
 def compare(
-    predicted: Trajectories, truth: Trajectories, recognise: Callable[[np.ndarray], Measures]
+    predicted: Trajectories, truth: Trajectories, recognise: Callable[[np.ndarray], MetricSet]
 ) -> dict[str, Any]:
     """Every measure that needs no more than the two sets of frames."""
     require(

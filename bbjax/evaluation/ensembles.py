@@ -13,8 +13,9 @@ from bbjax.errors import require
 from bbjax.evaluation.forecasters import Forecaster
 from bbjax.evaluation.scoring import Scorer
 from bbjax.metrics.averages import mean_and_error, pooled_ratio
-from bbjax.metrics.fields import crps_sums, error_sums
-from bbjax.metrics.measures import Scores, joined
+from bbjax.metrics.base import Scores, joined
+from bbjax.metrics.ensembles import crps_sums
+from bbjax.metrics.fields import error_sums
 
 
 def ensemble_sums(members: np.ndarray, truth: np.ndarray) -> Scores:

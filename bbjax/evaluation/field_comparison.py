@@ -9,8 +9,8 @@ import numpy as np
 from bbjax.datasets.trajectories import Trajectories, Video, frame_size
 from bbjax.datasets.units import are_alike
 from bbjax.errors import require
-from bbjax.metrics.field_measures import FieldMeasures
-from bbjax.metrics.measures import joined
+from bbjax.metrics.base import joined
+from bbjax.metrics.field_set import FieldMetrics
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def compare_fields(
 ) -> dict[str, Any]:
     """Files with times are matched by them. An observed pixel with no forecast is counted apart."""
     _require_comparable(predicted, truth)
-    measures = FieldMeasures(truth.labels, thresholds, neighbourhood)
+    measures = FieldMetrics(truth.labels, thresholds, neighbourhood)
     scores, unforecast = [], 0
     for video, true in zip(predicted.items, _counterparts(predicted, truth), strict=True):
         ours, theirs = (np.asarray(values[None], np.float32) for values in (video.raw(), true))

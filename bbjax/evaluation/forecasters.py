@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from bbjax.errors import require
-from bbjax.metrics.measures import Forecast
+from bbjax.metrics.base import Forecast
 
 _CALL_VIDEOS = 16
 _CALL_VALUES = 2**26

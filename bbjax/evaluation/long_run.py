@@ -12,7 +12,7 @@ from bbjax.datasets.trajectories import Trajectories, without_gaps
 from bbjax.evaluation.forecasters import Forecaster
 from bbjax.evaluation.scoring import Scorer
 from bbjax.metrics.averages import mean_and_error
-from bbjax.metrics.measures import Scores, joined
+from bbjax.metrics.base import Scores, joined
 
 STRETCH = 40
 

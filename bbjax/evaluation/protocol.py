@@ -20,8 +20,8 @@ from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.long_run import long_run
 from bbjax.evaluation.remembered import key_of, remembered
 from bbjax.evaluation.scoring import Scorer, named_metrics
-from bbjax.metrics.field_measures import FieldMeasures
-from bbjax.metrics.measures import Forecast, Metric, Scores, joined
+from bbjax.metrics.base import Forecast, MetricFunction, Scores, joined
+from bbjax.metrics.field_set import FieldMetrics
 from bbjax.metrics.pixels import mse
 from bbjax.nn.machine import cores
 from bbjax.runs.threads import in_order
@@ -90,13 +90,13 @@ def validate(
 
 
 def scorer_for(
-    source: Dataset, scoring: EvalSettings, metrics: Mapping[str, Metric] | None = None
+    source: Dataset, scoring: EvalSettings, metrics: Mapping[str, MetricFunction] | None = None
 ) -> Scorer:
     added = named_metrics(scoring.metrics) | dict(metrics or {})
     if scale := source.scale:
-        return Scorer(FieldMeasures(scale.labels, scoring.thresholds, scoring.neighbourhood), added)
+        return Scorer(FieldMetrics(scale.labels, scoring.thresholds, scoring.neighbourhood), added)
     require(not scoring.thresholds, "eval.thresholds is for fields: set data.scale")
-    return Scorer(source.measures(source.split(scoring.split, _SAMPLE_VIDEOS)), added)
+    return Scorer(source.metrics(source.split(scoring.split, _SAMPLE_VIDEOS)), added)
 
 
 def evaluate(
@@ -104,7 +104,7 @@ def evaluate(
     source: Dataset,
     scoring: EvalSettings,
     seed: int = 0,
-    metrics: Mapping[str, Metric] | None = None,
+    metrics: Mapping[str, MetricFunction] | None = None,
 ) -> dict[str, Any]:
     """Scores a model, the baselines, and the references that the source offers."""
     videos = source.split(scoring.split, scoring.videos)

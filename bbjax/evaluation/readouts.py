@@ -12,7 +12,7 @@ from bbjax.config.keys import EvalSettings
 from bbjax.datasets.base import Dataset
 from bbjax.datasets.trajectories import Trajectories
 from bbjax.errors import require
-from bbjax.metrics.measures import Measures, joined
+from bbjax.metrics.base import MetricSet, joined
 from bbjax.models.base import Model, Variables
 from bbjax.runs.predictor import Predictor
 
@@ -67,7 +67,7 @@ def linear_readouts(
         return _states(model, predictor.variables, context) | fresh | pixels
 
     videos = source.split("train", _FITTED_VIDEOS), source.split(scoring.split, _SCORED_VIDEOS)
-    measures = source.measures(videos[0])
+    measures = source.metrics(videos[0])
     if not (videos[0].states and measures.has_readout):
         return {}
     fitted, scored = (_examples(layers_of, part, measures, scoring.context) for part in videos)
@@ -82,7 +82,7 @@ def linear_readouts(
 def _examples(
     layers_of: Callable[[np.ndarray], Layers],
     videos: Trajectories,
-    measures: Measures,
+    measures: MetricSet,
     context: int,
 ) -> dict[str, Examples]:
     rng, parts = np.random.default_rng(0), collections.defaultdict(list)

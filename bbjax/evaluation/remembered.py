@@ -18,7 +18,7 @@ from bbjax.datasets.trajectories import Trajectories
 from bbjax.errors import UserError
 from bbjax.evaluation.scoring import Scorer
 from bbjax.files import cache_folder, write_text
-from bbjax.metrics.measures import Forecast
+from bbjax.metrics.base import Forecast
 
 Summaries = dict[str, Any]
 

@@ -10,14 +10,16 @@ from bbjax.datasets import open as worlds
 from bbjax.errors import require
 from bbjax.metrics import pixels
 from bbjax.metrics.averages import finite_mean, mean_and_error
-from bbjax.metrics.measures import Measures, Metric, Scores, in_blocks
+from bbjax.metrics.base import MetricFunction, MetricSet, Scores, in_blocks
 
 
 class Scorer:
     """The pixel metrics, a source's measures, and a user's metrics."""
 
-    def __init__(self, measures: Measures, metrics: Mapping[str, Metric] | None = None) -> None:
-        self.measures, self._added = measures, Measures(metrics)
+    def __init__(
+        self, measures: MetricSet, metrics: Mapping[str, MetricFunction] | None = None
+    ) -> None:
+        self.measures, self._added = measures, MetricSet(metrics)
         self.has_added = bool(metrics)
         names = [*pixels.UNITS, *measures.units, *self._added.units]
         twice = sorted({name for name in names if names.count(name) > 1})
@@ -65,7 +67,7 @@ class Scorer:
         return {name: np.where(failed, np.inf, values) for name, values in found.items()}
 
 
-def named_metrics(names: str) -> dict[str, Metric]:
+def named_metrics(names: str) -> dict[str, MetricFunction]:
     """The functions that `eval.metrics` lists, as `module:function,module:function`."""
     metrics = {}
     for name in filter(None, map(str.strip, names.split(","))):

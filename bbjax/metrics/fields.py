@@ -14,13 +14,13 @@ def error_sums(predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray
     seen = ~np.isnan(truth)
     miss = np.where(seen, predicted - truth.astype(float), 0)
     errors = {"bias": miss, "mae": np.abs(miss), "mse": np.square(miss)}
-    return {name: _ratio(values, seen) for name, values in errors.items()}
+    return {name: ratio_sums(values, seen) for name, values in errors.items()}
 
 
 def csi_sums(predicted: np.ndarray, truth: np.ndarray, threshold: float) -> np.ndarray:
     """`[..., 2]`: the hits, and those with the misses and the false alarms."""
     forecast, observed = (predicted > threshold) & ~np.isnan(truth), truth > threshold
-    return _ratio(forecast & observed, forecast | observed)
+    return ratio_sums(forecast & observed, forecast | observed)
 
 
 def fss_sums(predicted: np.ndarray, truth: np.ndarray, threshold: float, side: int) -> np.ndarray:
@@ -30,15 +30,7 @@ def fss_sums(predicted: np.ndarray, truth: np.ndarray, threshold: float, side: i
         scipy.ndimage.uniform_filter(event.astype(float), side, mode="constant", axes=_PLANE)
         for event in events
     )
-    return _ratio(2 * forecast * observed, forecast**2 + observed**2)
-
-
-def crps_sums(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """`[..., 2]`, whose ratio is the fair CRPS of `[members, ..., H, W]`."""
-    count = len(members)
-    weights = (2 * np.arange(count, dtype=np.float32) - count + 1) / (count * (count - 1))
-    scores = np.abs(members - truth).mean(0) - np.tensordot(weights, np.sort(members, 0), 1)
-    return _ratio(np.where(np.isnan(truth), 0, scores), ~np.isnan(truth))
+    return ratio_sums(2 * forecast * observed, forecast**2 + observed**2)
 
 
 def radial_spectrum(fields: np.ndarray) -> np.ndarray:
@@ -53,6 +45,6 @@ def radial_spectrum(fields: np.ndarray) -> np.ndarray:
     return np.reshape(sums / np.bincount(ring)[:rings], (*fields.shape[:-2], rings))
 
 
-def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+def ratio_sums(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     sums = (part.sum(_PLANE, dtype=float) for part in (above, below))
     return np.stack(np.broadcast_arrays(*sums), -1)

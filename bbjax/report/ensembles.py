@@ -6,8 +6,8 @@ from PIL import Image
 
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.evaluation.samples import FIELD_WHITE, Samples
-from bbjax.metrics.tables import Table, with_error
 from bbjax.report import colours, fields, figures, pictures
+from bbjax.report.cells import Table, with_error
 from bbjax.report.colours import Style
 from bbjax.report.tables import Runs
 

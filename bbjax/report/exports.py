@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from bbjax.files import replacing
-from bbjax.metrics.tables import Number, Table
+from bbjax.report.cells import Number, Table
 
 DPI = 130
 

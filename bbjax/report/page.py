@@ -15,8 +15,8 @@ from bbjax.errors import require
 from bbjax.evaluation.baselines import beats_last_frame, failures
 from bbjax.evaluation.samples import Samples, load_samples
 from bbjax.files import read_json, write_text
-from bbjax.metrics.tables import Table
 from bbjax.report import colours, ensembles, exports, fields, figures, layers, pictures, tables
+from bbjax.report.cells import Table
 from bbjax.runs.folder import Run
 
 _TEMPLATES = jinja2.Environment(

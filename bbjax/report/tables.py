@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bbjax.datasets import open as worlds
 from bbjax.datasets.presentation import Presentation, Results
 from bbjax.metrics.pixels import LONG_LAG, PAPER_UNIT, UNITS
-from bbjax.metrics.tables import Table, mark_best, number, with_error
+from bbjax.report.cells import Table, mark_best, number, with_error
 
 Runs = Mapping[str, Results]
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from bbjax.config.keys import Settings
 from bbjax.evaluation.baselines import beats_last_frame
-from bbjax.metrics.tables import Table, mark_best, number
 from bbjax.report import colours, figures
+from bbjax.report.cells import Table, mark_best, number
 from bbjax.report.tables import mse_scale, presentation_of
 from bbjax.runs import migrate
 from bbjax.studies.records import Record, by_arm

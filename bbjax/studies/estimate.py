@@ -16,9 +16,9 @@ from bbjax.config.keys import Settings
 from bbjax.datasets import open as worlds
 from bbjax.datasets.base import Dataset
 from bbjax.errors import UserError
-from bbjax.metrics.tables import Table
 from bbjax.models import training_keys
 from bbjax.nn.machine import hardware
+from bbjax.report.cells import Table
 from bbjax.runs.folder import Run
 from bbjax.studies.plan import Planned
 from bbjax.studies.runner import commands_left

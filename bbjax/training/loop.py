@@ -18,7 +18,7 @@ from bbjax.errors import Interrupted, UserError, require
 from bbjax.evaluation.baselines import STUCK_ON_BLACK
 from bbjax.evaluation.protocol import validate
 from bbjax.files import write_text
-from bbjax.metrics.measures import Measures
+from bbjax.metrics.base import MetricSet
 from bbjax.metrics.pixels import PAPER_UNIT
 from bbjax.models import count_parameters
 from bbjax.models.base import Model, Variables
@@ -132,7 +132,7 @@ def train(
 
 def _customary_mse(source: Dataset, held: Trajectories) -> tuple[float, str]:
     """The factor and the words with which a validation error is shown."""
-    measures = Measures() if source.scale else source.measures(held)
+    measures = MetricSet() if source.scale else source.metrics(held)
     if measures.sums_frames:
         return math.prod(source.frame_shape) / PAPER_UNIT, "MSE per frame"
     return (1, "MSE") if measures.in_paper_unit else (1 / PAPER_UNIT, "MSE per pixel")

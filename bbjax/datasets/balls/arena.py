@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bbjax.datasets.balls.arena_measures import ArenaMeasures
+from bbjax.datasets.balls.arena_metrics import ArenaMetrics
 from bbjax.datasets.balls.arena_oracle import oracle_future
 from bbjax.datasets.balls.dynamics import BOX, legs
 from bbjax.datasets.balls.oracle import MIN_CONTEXT
@@ -15,7 +15,7 @@ from bbjax.datasets.balls.scenes import curtain_columns, scene
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.datasets.world import World
 from bbjax.errors import UserError, require
-from bbjax.metrics.measures import Forecast, Measures, Scores
+from bbjax.metrics.base import Forecast, MetricSet, Scores
 
 _MOST_BALLS = 16
 _SETTLING_FRAMES = 60  # Run before a video starts, so that it shows the mix of a long run.
@@ -82,8 +82,8 @@ class Arena(World):
                 "curtain": np.tile(curtain, (frames, 1)),
             }
 
-    def measures(self, size: int) -> Measures:
-        return ArenaMeasures(size)
+    def metric_set(self, size: int) -> MetricSet:
+        return ArenaMetrics(size)
 
     def references(self, context: int) -> dict[str, Forecast]:
         foresee = functools.partial(oracle_future, gravity=self.gravity, friction=self.friction)

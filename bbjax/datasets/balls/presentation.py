@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from bbjax.datasets.balls.published import PUBLISHED, PUBLISHED_AT_30
 from bbjax.datasets.balls.tracking import EVENTS
 from bbjax.datasets.presentation import Presentation, Results, Rows
-from bbjax.metrics.tables import Table, number, with_error
+from bbjax.report.cells import Table, number, with_error
 
 _PAPERS_DATA = {"path": "", "balls": 3, "radius": 1.2, "speed": 0.5, "noise": 0}
 _PROTOCOLS = {"one_step": "1-step", "rollout": "rollout"}

@@ -10,12 +10,12 @@ import numpy as np
 from bbjax.config.keys import MAX_DECODED_BYTES
 from bbjax.datasets.balls import oracle
 from bbjax.datasets.balls.dynamics import BOX, Box, initial_state, legs, trajectory
-from bbjax.datasets.balls.measures import BallMeasures
+from bbjax.datasets.balls.metrics import BallMetrics
 from bbjax.datasets.balls.rendering import render
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.datasets.world import World, generators
 from bbjax.errors import require
-from bbjax.metrics.measures import Forecast, Measures, Scores
+from bbjax.metrics.base import Forecast, MetricSet, Scores
 
 _GROUP = 16
 
@@ -55,8 +55,8 @@ class Balls(Box, World):
             pixels = to_bytes(render(positions, self.radius, size))
             yield {"frames": pixels, "positions": positions, "velocities": velocities}
 
-    def measures(self, size: int) -> Measures:
-        return BallMeasures(self.balls, self.radius * size / BOX, size)
+    def metric_set(self, size: int) -> MetricSet:
+        return BallMetrics(self.balls, self.radius * size / BOX, size)
 
     def references(self, context: int) -> dict[str, Forecast]:
         foresee = functools.partial(oracle.oracle_future, box=self)

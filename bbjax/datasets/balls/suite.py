@@ -10,7 +10,7 @@ from bbjax.datasets.balls.arena import Arena
 from bbjax.datasets.balls.simulation import Balls
 from bbjax.datasets.world import World
 from bbjax.errors import require
-from bbjax.metrics.measures import Scores
+from bbjax.metrics.base import Scores
 
 
 @dataclasses.dataclass(frozen=True)

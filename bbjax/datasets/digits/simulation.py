@@ -9,10 +9,10 @@ import numpy as np
 
 from bbjax.datasets.base import Endless
 from bbjax.datasets.digits.images import SIDE, digit_splits
-from bbjax.datasets.digits.measures import DigitMeasures
+from bbjax.datasets.digits.metrics import DigitMetrics
 from bbjax.datasets.world import World
 from bbjax.errors import require
-from bbjax.metrics.measures import Measures, Scores
+from bbjax.metrics.base import MetricSet, Scores
 
 _MOST_DIGITS = 16
 
@@ -70,8 +70,8 @@ class Digits(World):
 
         return Endless(images, plan, functools.partial(_drawn, size))
 
-    def measures(self, size: int) -> Measures:
-        return DigitMeasures()
+    def metric_set(self, size: int) -> MetricSet:
+        return DigitMetrics()
 
     def _plan(
         self, chances: np.ndarray, images: int, frames: int, size: int

@@ -10,7 +10,7 @@ import scipy
 from bbjax.datasets.scaling import Channel, Scale
 from bbjax.datasets.world import World
 from bbjax.errors import require
-from bbjax.metrics.measures import Scores
+from bbjax.metrics.base import Scores
 
 _CANVAS = 1.5  # The fields wrap around on a square so much larger than the frame.
 _HEAVIEST = 200.0

@@ -9,7 +9,7 @@ import numpy as np
 from bbjax.errors import UserError, require
 from bbjax.metrics import fields as field_scores
 from bbjax.metrics.averages import pooled_ratio
-from bbjax.metrics.measures import Measures, Scores
+from bbjax.metrics.base import MetricSet, Scores
 
 _SPECTRA = "spectra "
 
@@ -29,7 +29,7 @@ def thresholds_by_channel(text: str, names: Sequence[str]) -> dict[str, list[flo
     return found
 
 
-class FieldMeasures(Measures):
+class FieldMetrics(MetricSet):
     """Its scores are named for their channel: `rain rmse`, `rain csi 1`.
 
     Args:

@@ -9,13 +9,15 @@ import numpy as np
 from bbjax.errors import require
 
 Scores = dict[str, np.ndarray]
-Metric = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Predicted and true frames, to [N, T].
+MetricFunction = Callable[
+    [np.ndarray, np.ndarray], np.ndarray
+]  # Predicted and true frames, to [N, T].
 Forecast = Callable[[np.ndarray, int], np.ndarray]  # The context and a horizon, to what follows.
 
 _BLOCK_VALUES = 2**18  # Small blocks stay in the cache.
 
 
-class Measures:
+class MetricSet:
     """Named metrics of predicted frames. A subclass may also use what is known of the truth.
 
     Attributes:
@@ -32,7 +34,9 @@ class Measures:
     has_readout = False
 
     def __init__(
-        self, metrics: Mapping[str, Metric] | None = None, description: dict[str, Any] | None = None
+        self,
+        metrics: Mapping[str, MetricFunction] | None = None,
+        description: dict[str, Any] | None = None,
     ) -> None:
         self.metrics, self.description = dict(metrics or {}), description or {}
         self.units = dict.fromkeys(self.metrics, "")

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bbjax.metrics.measures import Measures, Scores, in_blocks
+from bbjax.metrics.base import MetricSet, Scores, in_blocks
 from bbjax.metrics.similarity import ssim
 
 
-class DigitMeasures(Measures):
+class DigitMetrics(MetricSet):
     sums_frames = True
 
     def __init__(self) -> None:

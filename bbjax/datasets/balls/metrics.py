@@ -10,13 +10,13 @@ from bbjax.datasets.balls.dynamics import BOX
 from bbjax.datasets.balls.readout import around_balls
 from bbjax.errors import require
 from bbjax.metrics.averages import finite_mean, mean_and_error
-from bbjax.metrics.measures import Measures, Scores, in_blocks
+from bbjax.metrics.base import MetricSet, Scores, in_blocks
 
 # The area under exp(-(d / r)^8) is pi r^2 Gamma(5 / 4).
 _AREA_PER_RADIUS_SQUARED = np.pi * 0.9064025
 
 
-class BallMeasures(Measures):
+class BallMetrics(MetricSet):
     """For videos of `count` balls of `radius` pixels, in frames of side `size`."""
 
     in_paper_unit = has_readout = True
@@ -65,15 +65,15 @@ class BallMeasures(Measures):
         return features, {"position": targets[:, :2], "velocity": targets[:, 2:]}
 
 
-def seen_in(truth: np.ndarray, balls: bool | None = None) -> Measures:
+def seen_in(truth: np.ndarray, balls: bool | None = None) -> MetricSet:
     """The measures of the balls that true videos show, or are said to; without balls, none."""
     if not (shows_balls(truth) if balls is None else balls):
-        return Measures(description={"balls": None})
+        return MetricSet(description={"balls": None})
     require(truth.shape[-1] == 1, "the ball metrics need frames of one channel")
     sample = truth[:16, :20]
     count = max(1, int(np.bincount(detect(sample).count.ravel()).argmax()))
     area = sample.sum((2, 3, 4), dtype=np.float64).mean() / count
-    return BallMeasures(count, float(np.sqrt(area / _AREA_PER_RADIUS_SQUARED)), truth.shape[2])
+    return BallMetrics(count, float(np.sqrt(area / _AREA_PER_RADIUS_SQUARED)), truth.shape[2])
 
 
 def _distances(predicted: np.ndarray, truth: np.ndarray) -> Scores:

@@ -10,13 +10,13 @@ from bbjax.datasets.balls.discs import discs_in
 from bbjax.datasets.balls.dynamics import BOX
 from bbjax.datasets.balls.scenes import curtain_columns
 from bbjax.metrics.averages import finite_mean, mean_and_error
-from bbjax.metrics.measures import Measures, Scores
+from bbjax.metrics.base import MetricSet, Scores
 
 _SIGHTINGS = 3  # Frames in which a ball has to show before anyone could know its path.
 _UNIT_RADIUS = 1.2  # The paper's ball, whose mass is 1.
 
 
-class ArenaMeasures(Measures):
+class ArenaMetrics(MetricSet):
     """They need the true states, and so only serve simulated videos."""
 
     in_paper_unit = True
