@@ -12,6 +12,7 @@ quickstart: $(VENV)/.has-base
 test: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(MAKE) --no-print-directory -j 2 types pytest
 
 types:

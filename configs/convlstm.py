@@ -4,7 +4,7 @@
     bbjax train --config=convlstm:cpu      # the bundled weights: about an hour of a core
     bbjax train --config=convlstm:quick    # the same model on short clips; 10 minutes on 2 cores
 
-Published: MSE 0.58 at one step and 95.67 over twenty. docs/results.md has the measured scores.
+Published: MSE 0.58 at one step and 95.67 over twenty. docs/paper.md has the measured scores.
 """
 
 from ml_collections import ConfigDict

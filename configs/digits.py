@@ -1,9 +1,9 @@
-"""`digits`, the shipped model for Moving MNIST: sliding layers, and a network for their motion.
+"""`digits`, the bundled model for Moving MNIST: sliding layers, and a network for their motion.
 
-    bbjax train --config=digits          # the shipped weights: half an hour of one core
+    bbjax train --config=digits          # the bundled weights: half an hour of one core
     bbjax train --config=digits:quick    # 4 minutes
 
-docs/digits.md has the scores.
+docs/benchmarks.md has the scores.
 """
 
 from ml_collections import ConfigDict

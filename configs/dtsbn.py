@@ -3,7 +3,7 @@
     bbjax train --config=dtsbn
     bbjax train --config=dtsbn:quick    # about a minute of training
 
-Published: MSE 2.79 at one step. docs/earlier-models.md has the scores and the published recipe.
+Published: MSE 2.79 at one step. docs/paper.md has the scores and the published recipe.
 """
 
 from ml_collections import ConfigDict

@@ -4,7 +4,7 @@
     bbjax train --config=multi_decoder:cpu      # the bundled weights: 15 minutes of a core
     bbjax train --config=multi_decoder:quick    # on patches, with a read-out; 10 minutes on 2 cores
 
-Published: MSE 4.55 at one step and 60.37 over twenty. docs/results.md has the measured scores.
+Published: MSE 4.55 at one step and 60.37 over twenty. docs/paper.md has the measured scores.
 """
 
 from ml_collections import ConfigDict

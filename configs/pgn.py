@@ -4,7 +4,7 @@
     bbjax train --config=pgn:cpu      # with the recipe of the paper's `:cpu` models
     bbjax train --config=pgn:quick    # under 10 minutes on 2 cores
 
-Published: MSE 0.65 at one step. docs/earlier-models.md has the scores and the published recipe.
+Published: MSE 0.65 at one step. docs/paper.md has the scores and the published recipe.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
     bbjax train --config=predrnn          # for a GPU
     bbjax train --config=predrnn:quick    # a small one, on larger patches: 10 minutes of one core
 
-Published: MSE 23.97 a frame over ten steps. docs/digits.md has the measured scores.
+Published: MSE 23.97 a frame over ten steps. docs/benchmarks.md has the measured scores.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
     bbjax train --config=rtrbm
     bbjax train --config=rtrbm:quick    # under 10 minutes on 2 cores
 
-Published: MSE 3.88 at one step. docs/earlier-models.md has the scores and the published recipe.
+Published: MSE 3.88 at one step. docs/paper.md has the scores and the published recipe.
 """
 
 from ml_collections import ConfigDict

@@ -4,7 +4,7 @@
     bbjax train --config=seq2seq:cpu      # the bundled weights: 45 minutes of a core, then scoring
     bbjax train --config=seq2seq:quick    # other layers, on patches: 10 minutes on 2 cores
 
-Published: MSE 1.34 at one step and 27.13 over twenty. docs/results.md has the measured scores.
+Published: MSE 1.34 at one step and 27.13 over twenty. docs/paper.md has the measured scores.
 """
 
 from ml_collections import ConfigDict
@@ -14,7 +14,7 @@ from bbjax.studies.recipes import in_a_small_box, on_the_papers_videos, train_in
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    # The paper's Table 4 says "forced", but its released decoder always feeds itself.
+    # The paper's Table 4 says "forced", but its released decoder always runs free.
     recipe = {"regime": "blind", "clip_start": "first"}
     config = bbjax.base_config("encoder_decoder", "" if variant == "cpu" else variant, train=recipe)
     if variant == "smoke":

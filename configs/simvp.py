@@ -3,7 +3,7 @@
     bbjax train --config=simvp          # for a GPU
     bbjax train --config=simvp:quick    # a small one, on patches: 10 minutes of one core
 
-Published: MSE 26.69 a frame over ten steps. docs/digits.md has the measured scores.
+Published: MSE 26.69 a frame over ten steps. docs/benchmarks.md has the measured scores.
 """
 
 from ml_collections import ConfigDict

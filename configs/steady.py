@@ -1,9 +1,9 @@
-"""`steady`, learning one frame at a time: the first of the shipped weights' two stages.
+"""`steady`, learning one frame at a time: the first of the bundled weights' two stages.
 
     bbjax train --config=steady          # about an hour of one core; then steady_unrolled
     bbjax train --config=steady:quick    # about 6 minutes on 2 cores
 
-docs/steady.md has the scores, and what each setting is worth.
+docs/benchmarks.md has the scores, and what each setting is worth.
 """
 
 from ml_collections import ConfigDict

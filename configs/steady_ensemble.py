@@ -1,8 +1,8 @@
-"""`steady_ensemble`: the shipped `steady`, taught to draw one of the possible futures.
+"""`steady_ensemble`: the bundled `steady`, taught to draw one of the possible futures.
 
     bbjax train --config=steady_ensemble    # 38 minutes of one core
 
-docs/ensembles.md has the scores.
+docs/benchmarks.md has the scores.
 """
 
 from ml_collections import ConfigDict

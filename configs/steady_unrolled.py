@@ -1,14 +1,14 @@
-"""`steady`, learning from its own predictions: the second of the shipped weights' two stages.
+"""`steady`, learning from its own predictions: the second of the bundled weights' two stages.
 
     bbjax train --config=steady             # the first stage, into runs/steady
     bbjax train --config=steady_unrolled    # 20 minutes of one core
 
-Its `:quick` goes on from `steady:quick`. docs/steady.md has the scores.
+Its `:quick` goes on from `steady:quick`. docs/benchmarks.md has the scores.
 """
 
 from ml_collections import ConfigDict
 
-from bbjax.api.configs import read_config
+from bbjax.api import read_config
 
 
 def get_config(variant: str = "") -> ConfigDict:

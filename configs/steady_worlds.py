@@ -1,8 +1,8 @@
-"""`steady_worlds`: the shipped `steady`, given a memory and trained on the suite's worlds.
+"""`steady_worlds`: the bundled `steady`, given a memory and trained on the suite's datasets.
 
     bbjax train --config=steady_worlds    # 128 minutes of one core
 
-docs/suite.md has the scores.
+docs/benchmarks.md has the scores.
 """
 
 from ml_collections import ConfigDict

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import bbjax
-from bbjax.api.configs import read_config
+from bbjax.api import read_config
 from bbjax.runs.predictor import Predictor
 from tests.helpers import TINY_KEYS, drifting, results
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from bbjax.api.configs import load_settings
-from bbjax.datasets import open as worlds
+from bbjax.api.studies import read_study
+from bbjax.cli import commands
 from bbjax.files import read_json
+from bbjax.main import parse
+from bbjax.studies import runner
 from bbjax.studies.comparisons import group_table, seed_table
-from bbjax.studies.estimate import forward_operations
-from bbjax.studies.plan import read_study
 from tests.helpers import ROOT, TINY_KEYS, results, rows
-from tools import digits_page
 
 ON_BALLS = {
     "protocol": {"balls": {"count": 3}, "context": 4, "horizon": 4},
@@ -21,8 +21,8 @@ ON_BALLS = {
 }
 
 
-def study_file(arms):
-    Path("study.py").write_text(f"def get_config(variant=''):\n    return {arms!r}\n")
+def study_file(experiments):
+    Path("study.py").write_text(f"def get_config(variant=''):\n    return {experiments!r}\n")
     return "--config=study.py"
 
 
@@ -30,20 +30,29 @@ def tiny(name, **changes):
     return {"name": name, "config": "convlstm:smoke", "overrides": TINY_KEYS | changes}
 
 
-def test_a_study_skips_resumes_outlives_a_failure_and_reports(cli, tiny_run):
+def test_a_study_skips_resumes_outlives_a_failure_and_reports(cli, tiny_run, monkeypatch):
     for name in ("done", "longer"):
         shutil.copytree(tiny_run, Path("runs/study", name))
-    arms = [
+    experiments = [
         tiny("broken", **{"data.path": "absent.npy"}),
         tiny("done") | {"groups": ["length"], "inspect": True},
         tiny("longer", **{"train.steps": 14}) | {"groups": ["length"]},
         tiny("scored", **{"data.balls": 2}) | {"model": str(tiny_run)},
     ]
-    config, folder = study_file(arms), Path("runs/study")
+    config, folder = study_file(experiments), Path("runs/study")
     listed = cli("study", config, "--dry-run").out.splitlines()
-    assert "cannot run" in listed[1] and listed[3].split()[:2] == ["2", "longer"]
+    assert [row.split()[-1] for row in listed[1:5]] == ["new", "started", "started", "new"]
+    assert listed[3].split()[:4] == ["2", "longer", "convlstm:smoke", "14"]
     cli("study", config, "--index=2")
     assert rows(folder / "longer")[:-1] == rows(tiny_run) and not (folder / "report").exists()
+    in_a_new_process = runner._call
+
+    def call(arguments):  # Only the run that fails needs one too.
+        if "broken" in str(arguments):
+            in_a_new_process(arguments)
+        commands.run(parse(arguments + ["--noreport"] * (arguments[0] == "eval")))
+
+    monkeypatch.setattr(runner, "_call", call)
     printed = cli("study", config, status=1).err
     assert "longer is finished" in printed and printed.endswith("1 of 4 runs failed: broken\n")
     assert results(folder / "done") == results(tiny_run)
@@ -60,7 +69,7 @@ def test_a_study_skips_resumes_outlives_a_failure_and_reports(cli, tiny_run):
 
 
 @pytest.mark.parametrize(
-    ("arms", "message"),
+    ("experiments", "message"),
     [
         ({}, "list of dicts"),
         ([tiny("../up")], "becomes a folder"),
@@ -70,8 +79,8 @@ def test_a_study_skips_resumes_outlives_a_failure_and_reports(cli, tiny_run):
         ([tiny("a") | {"seeds": 3}], "must be a list"),
     ],
 )
-def test_a_bad_study_is_refused_before_any_run(arms, message, refusal):
-    assert message in refusal("study", study_file(arms))
+def test_a_bad_study_is_refused_before_any_run(experiments, message, refusal):
+    assert message in refusal("study", study_file(experiments))
     assert not Path("runs").exists()
 
 
@@ -116,23 +125,19 @@ def test_a_study_has_a_result_for_each_run_on_the_videos_that_it_names(study):
 
 def test_the_contest_takes_the_recipes_that_won_on_validation():
     assert len(read_study("contest:smoke", {})[1]) == 10
-    trials = digits_page.trials()
     for run in read_study("contest", {})[1]:
-        model, world = run.name.split("-")
-        trial = digits_page.chosen(trials[world, model])
-        won = read_json(ROOT / "results" / "contest" / f"{run.name}-{trial}.json")["config"]
+        trials = {
+            trial: read_json(ROOT / "results" / "contest" / f"{run.name}-{trial}.json")
+            for trial in ("quick", "gentler", "larger")
+        }
+        metric = "mse" if run.name.endswith("balls") else "mse_per_frame"
+        errors = {trial: found["rollout"][metric]["mean"] for trial, found in trials.items()}
+        errors["larger"] /= 1.05  # It gains more from time.
+        won = trials[min(errors, key=errors.get)]["config"]
         now = json.loads(json.dumps(run.settings.to_dict()))
         assert (won["eval"]["split"], now["train"]["minutes"]) == ("validation", 30)
         assert now["model"] == won["model"]
         assert now["train"]["learning_rate"] == won["train"]["learning_rate"]
-
-
-def test_the_estimate_counts_a_dense_models_arithmetic():
-    weights = 4 * sum(
-        out * (inp + out) for inp, out in [(3600, 2048), (2048, 1024), (1024, 1024), (1024, 3600)]
-    )
-    settings = load_settings("lstm")
-    assert forward_operations(settings, worlds.open_source(settings)) == 2 * weights * 16 * 39
 
 
 def test_the_sweep_table_tells_black_frames_from_other_ways_to_stick():

@@ -11,12 +11,12 @@ import pytest
 
 import bbjax
 from bbjax import api
+from bbjax.api.studies import read_study
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.evaluation import comparison
 from bbjax.evaluation.samples import load_samples
 from bbjax.runs import Run
 from bbjax.runs.predictor import Predictor
-from bbjax.studies.plan import read_study
 from bbjax.studies.runner import commands_left
 from bbjax.training import loop
 from tests.helpers import TINY, TINY_KEYS, results

@@ -22,12 +22,15 @@ from bbjax.evaluation.scoring import score
 from bbjax.files import cache_folder, local_path
 
 if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
     from bbjax.api.configs import Config
     from bbjax.api.evaluation import Scorable
     from bbjax.api.finished import FinishedRun
     from bbjax.api.inputs import Data
     from bbjax.api.results import Scored
     from bbjax.api.studies import Outcome
+    from bbjax.config.keys import Settings
     from bbjax.metrics.base import MetricFunction
     from bbjax.report.cells import Table
     from bbjax.runs.predictor import Predictor
@@ -243,6 +246,20 @@ def study(
     from bbjax.api.studies import study
 
     return study(config, workdir, overrides, index, dry_run)
+
+
+def read_config(name: str) -> ConfigDict:
+    """What `name[:variant]` or `file.py[:variant]` returns, for another config to build on."""
+    from bbjax.api.configs import call_config
+
+    return call_config(name)[0]
+
+
+def load_settings(config: Config, overrides: Overrides = None) -> Settings:
+    """A config with its overrides, as checked and frozen values."""
+    from bbjax.api.configs import load_settings
+
+    return load_settings(config, overrides)
 
 
 def join_cluster(coordinator: str, processes: int, process_id: int) -> None:

@@ -29,11 +29,6 @@ def bundled_configs(folder: Path = CONFIG_DIR) -> list[str]:
     return sorted(path.stem for path in folder.glob("*.py"))
 
 
-def read_config(spec: str) -> ConfigDict:
-    """Runs `name[:variant]` or `file.py[:variant]`."""
-    return call_config(spec)[0]
-
-
 def load_settings(spec: Config, overrides: Mapping[str, Any] | None = None) -> Settings:
     """Reads a config by its name or path, or copies a ConfigDict, and applies overrides."""
     if isinstance(spec, ConfigDict):
@@ -53,7 +48,7 @@ def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> Sett
 def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
     own = config.data.get("source")
     if "data.source" in overrides:
-        _change_world(config, str(overrides["data.source"]))
+        _change_dataset(config, str(overrides["data.source"]))
     for key, value in overrides.items():
         override(config, key, value)
     if config.data.get("source") != own and "data.frames" not in overrides:
@@ -70,8 +65,8 @@ def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _change_world(config: ConfigDict, source: str) -> None:
-    """Another world's keys replace those of the config's own."""
+def _change_dataset(config: ConfigDict, source: str) -> None:
+    """Another dataset's keys replace those of the config's own."""
     old = config.data.source
     if worlds.world_class(source) is not worlds.world_class(old):
         with config.data.unlocked():

@@ -38,8 +38,8 @@ def base_config(model: str | type, variant: str = "", **sections: Mapping[str, A
     Args:
         model: A bundled model, such as `steady`; or your own, as a class or as `module:Class`.
         variant: "", "smoke" or "quick". It shrinks the data and the scoring, not the model.
-        **sections: The recipe's `data`, `train` or `eval` values, set before the variant's. With a
-            world of your own as the `source` in `data`, its fields become `data.*` keys.
+        **sections: The config's `data`, `train` or `eval` values, set before the variant's. With a
+            `World` of your own as the `source` in `data`, its fields become `data.*` keys.
     """
     require(
         variant in _VARIANTS,
@@ -59,7 +59,7 @@ def base_config(model: str | type, variant: str = "", **sections: Mapping[str, A
 
 
 def follow_protocol(config: ConfigDict, source: str, old: str = DataSettings.source) -> None:
-    """Takes back the keys that the `old` world fixes, and sets those that the new one does."""
+    """Takes back the keys that the `old` dataset fixes, and sets those that the new one does."""
     usual = Settings({}).flat()
     left, entered = (worlds.world_class(name).fixed_keys for name in (old, source))
     for key in {**left, **entered}:

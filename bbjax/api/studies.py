@@ -1,15 +1,15 @@
-"""Runs a study, or says how long that would take."""
+"""Runs a study, or lists its runs."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bbjax.api.configs import CONFIG_DIR, call_config, load_settings
 from bbjax.errors import require
 from bbjax.files import local_path
 from bbjax.report.cells import Table
-from bbjax.studies.estimate import schedule
-from bbjax.studies.plan import read_study
-from bbjax.studies.runner import run_all
+from bbjax.studies.plan import Planned, plan
+from bbjax.studies.runner import run_all, schedule
 from bbjax.studies.summary import write_study_report
 
 
@@ -20,6 +20,12 @@ class Outcome(NamedTuple):
     failures: dict[str, str]
     report: Path | None = None
     schedule: Table | None = None
+
+
+def read_study(spec: str, overrides: Mapping[str, Any]) -> tuple[str, list[Planned]]:
+    """The name and the runs of `name[:variant]` or `file.py[:variant]`."""
+    experiments, name, path = call_config(spec, CONFIG_DIR / "studies")
+    return name, plan(experiments, path, overrides, load_settings)
 
 
 def study(

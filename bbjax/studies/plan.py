@@ -1,17 +1,16 @@
 """A study's config, as the list of its runs."""
 
 import dataclasses
-import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bbjax.api.configs import CONFIG_DIR, call_config, load_settings
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError, require
 
-STUDY_DIR = CONFIG_DIR / "studies"
+Load = Callable[[str, Mapping[str, Any]], Settings]
+
 _KEYS = ("name", "config", "overrides", "seeds", "groups", "inspect", "model")
 
 
@@ -20,10 +19,11 @@ class Planned:
     """One run of a study.
 
     Attributes:
-        name: Its folder: the arm's name, and the seed if the arm has several.
-        arm: What it shares with the runs that differ only in their seed.
+        name: Its folder: the experiment's name, and the seed if that has several.
+        arm: The experiment's name, which runs that differ only in their seed share.
         config: As for `bbjax train`.
         overrides: Config keys, with their values.
+        settings: The config with those overrides.
         groups: The panels of the report in which it is compared.
         inspect: Whether to look at its hidden states.
         model: Trained weights to score, in place of training.
@@ -33,31 +33,23 @@ class Planned:
     arm: str
     config: str
     overrides: dict[str, Any]
+    settings: Settings
     groups: tuple[str, ...]
     inspect: bool
     model: str = ""
 
-    @functools.cached_property
-    def settings(self) -> Settings:
-        return load_settings(self.config, self.overrides)
 
-
-def read_study(spec: str, overrides: Mapping[str, Any]) -> tuple[str, list[Planned]]:
-    """The name and the runs of `name[:variant]` or `file.py[:variant]`; overrides go to all."""
-    arms, name, path = call_config(spec, STUDY_DIR)
+def plan(experiments: Any, path: Path, overrides: Mapping[str, Any], load: Load) -> list[Planned]:
+    """The runs of what the file at `path` returned. The overrides go to all of them."""
     require(
-        isinstance(arms, list) and arms and all(isinstance(arm, dict) for arm in arms),
-        f"{path} is not a study: its get_config must return a list of dicts, one for each arm",
+        isinstance(experiments, list) and {isinstance(e, dict) for e in experiments} == {True},
+        f"{path} is not a study: its get_config must return a list of dicts, one per experiment",
     )
-    runs = [run for arm in arms for run in _runs_of(arm, overrides, path.parent)]
+    runs = [run for one in experiments for run in _runs_of(one, overrides, path.parent, load)]
     names = [run.name.lower() for run in runs]  # Some disks ignore case.
     for run in runs:
         require(names.count(run.name.lower()) == 1, f"the study has two runs named {run.name!r}")
-        try:
-            _ = run.settings
-        except UserError as error:
-            raise UserError(f"run {run.name}: {error}") from error
-    return name, runs
+    return runs
 
 
 def variant_of(variant: str, **choices: Any) -> Any:
@@ -69,32 +61,33 @@ def variant_of(variant: str, **choices: Any) -> Any:
     return choices[variant or "full"]
 
 
-def _runs_of(arm: dict[str, Any], common: Mapping[str, Any], folder: Path) -> list[Planned]:
-    unknown = sorted(map(str, set(arm) - set(_KEYS)))
-    require(not unknown, f"an arm takes {', '.join(_KEYS)}, not {', '.join(unknown)}")
-    name, config = str(arm.get("name", "")), str(arm.get("config", ""))
+def _runs_of(
+    experiment: dict[str, Any], common: Mapping[str, Any], folder: Path, load: Load
+) -> Iterator[Planned]:
+    unknown = sorted(map(str, set(experiment) - set(_KEYS)))
+    require(not unknown, f"an experiment takes {', '.join(_KEYS)}, not {', '.join(unknown)}")
+    name, config, model = (str(experiment.get(key, "")) for key in ("name", "config", "model"))
     require(
         re.fullmatch(r"\w[\w.=+-]{0,99}", name) and name != "report",
-        f"an arm's name becomes a folder: use letters, digits and _.=+- only, not {name!r}",
+        f"an experiment's name becomes a folder: use letters, digits and _.=+- only, not {name!r}",
     )
-    own = {key: str(value) for key, value in arm.get("overrides", {}).items()}
-    seeds, groups = arm.get("seeds", [own.get("seed", 0)]), arm.get("groups", ())
+    own = {key: str(value) for key, value in experiment.get("overrides", {}).items()}
+    seeds, groups = experiment.get("seeds", [own.get("seed", 0)]), experiment.get("groups", ())
+    inspect = bool(experiment.get("inspect"))
     for key, value in (("seeds", seeds), ("groups", groups)):
         require(isinstance(value, list | tuple | range), f"{name}: {key} must be a list")
     require(seeds, f"{name}: seeds is empty")
     require(len(seeds) == 1 or "seed" not in common, f"{name} sets its own seeds")
-    require(not (arm.get("model") and arm.get("inspect")), f"{name}: inspect needs a trained run")
+    require(not (model and inspect), f"{name}: inspect needs a trained run")
     if ".py" in config and not Path(config).is_absolute():
         config = str(folder.absolute() / config)
-    return [
-        Planned(
-            f"{name}-seed{seed}" if len(seeds) > 1 else name,
-            name,
-            config,
-            {**own, **({"seed": str(seed)} if "seeds" in arm else {}), **common},
-            tuple(map(str, groups)),
-            bool(arm.get("inspect")),
-            str(arm.get("model", "")),
+    for seed in seeds:
+        run = f"{name}-seed{seed}" if len(seeds) > 1 else name
+        overrides = {**own, **({"seed": str(seed)} if "seeds" in experiment else {}), **common}
+        try:
+            settings = load(config, overrides)
+        except UserError as error:
+            raise UserError(f"run {run}: {error}") from error
+        yield Planned(
+            run, name, config, overrides, settings, tuple(map(str, groups)), inspect, model
         )
-        for seed in seeds
-    ]

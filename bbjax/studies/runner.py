@@ -5,13 +5,14 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bbjax.config.keys import Settings
 from bbjax.errors import Interrupted, UserError
 from bbjax.files import read_json
+from bbjax.report.cells import Table
 from bbjax.runs.folder import Run
 from bbjax.studies.plan import Planned
 from bbjax.training.signals import deferred_signals
@@ -47,6 +48,22 @@ def _same_test(scored: dict[str, Any], planned: Planned) -> bool:
     if planned.model:  # Trained weights bring their own values of these.
         keys += [key for key in planned.overrides if key.startswith(("model.", "precision"))]
     return all(then.get(key) == now[key] for key in keys)
+
+
+def schedule(runs: Mapping[int, Planned], folder: Path) -> Table:
+    """The state of each run, by its index."""
+    rows = []
+    for index, planned in runs.items():
+        run, train = Run(folder / planned.name), planned.settings.train
+        try:
+            left = commands_left(planned, run)
+            state = "finished" if not left else "started" if run.rows() else "new"
+        except UserError as error:
+            state = f"cannot run: {error}"
+        budget = f"{train.minutes:g} minutes" if train.minutes else f"{train.steps:,} steps"
+        name = planned.settings.name
+        rows.append([str(index), planned.name, name, "-" if planned.model else budget, state])
+    return Table("Runs", ["index", "run", "config", "training", "state"], rows)
 
 
 def run_all(runs: Sequence[Planned], folder: Path) -> dict[str, str]:

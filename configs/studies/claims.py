@@ -3,7 +3,7 @@
     bbjax study --config=claims    # about 3 minutes of a core each
 
 Every run learns from the same number of frames, by the paper's loss and the optimiser of the
-`:cpu` recipes. It is scored with the context that it trained on. docs/results.md has the verdicts.
+`:cpu` recipes. It is scored with the context that it trained on. docs/paper.md has the verdicts.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from bbjax.studies.plan import variant_of
 from bbjax.studies.recipes import SOAP_RECIPE
 
 _STEPS, _CONTEXT, _HORIZON = 700, 3, 8
-_ARMS = {
+_EXPERIMENTS = {
     "forced": ("seq2seq", "forced"),
     "curriculum": ("seq2seq", "curriculum"),
     "blind": ("seq2seq", "blind"),
@@ -36,5 +36,5 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
             "overrides": recipe | {"train.regime": regime},
             "seeds": range(3),
         }
-        for name, (model, regime) in _ARMS.items()
+        for name, (model, regime) in _EXPERIMENTS.items()
     ]

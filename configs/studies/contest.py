@@ -4,19 +4,19 @@
     bbjax study --config=contest:half      # 15 minutes each; :quick has 5
     bbjax study --config=contest:tuning    # three short trials of each, on validation
 
-docs/digits.md has the table, and how the recipes were chosen.
+docs/benchmarks.md has the table, and how the recipes were chosen.
 """
 
 from typing import Any
 
-from bbjax.api.configs import load_settings
+from bbjax.api import load_settings
 from bbjax.studies.plan import variant_of
 
 _MUON = {"train.optimizer": "muon", "train.clip_norm": 1.0, "train.schedule": "linear"}
 _MUON |= {"train.warmup_steps": 50, "train.decay_fraction": 0.6, "train.learning_rate": 0.01}
 _WHOLE_FRAMES = {"train.crop": 0, "train.vary": False, "train.augment": False}
-# What each arm changes in its model's `:quick` config.
-_ARMS: dict[str, dict[str, dict[str, Any]]] = {
+# What each experiment changes in its model's `:quick` config.
+_EXPERIMENTS: dict[str, dict[str, dict[str, Any]]] = {
     "balls": {
         "seq2seq": {},
         "simvp": _MUON | {"train.augment": True},
@@ -38,7 +38,7 @@ _ARMS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 _BALLS = {"data.source": "tfds", "data.size": 60, "data.frames": 40, "eval.horizon": 20}
-_WORLDS = {"balls": _BALLS, "digits": {"data.source": "digits"}}
+_DATASETS = {"balls": _BALLS, "digits": {"data.source": "digits"}}
 _LARGER: dict[str, dict[str, Any]] = {
     "seq2seq": {"model.channels": (72, 72)},
     "simvp": {"model.hidden": 192, "model.width": 32},
@@ -46,7 +46,7 @@ _LARGER: dict[str, dict[str, Any]] = {
     "steady": {"model.width": 64, "model.coarse_width": 128},
     "flow": {"model.width": 48},
 }
-# The trial that an arm takes from `contest:tuning`, where that is not "quick".
+# The trial that an experiment takes from `contest:tuning`, where that is not "quick".
 _CHOSEN = dict.fromkeys(("flow-balls", "steady-digits", "flow-digits"), "larger")
 _TRIAL = {"train.checkpoint_every": 1000, "eval.videos": 200, "eval.split": "validation"}
 
@@ -63,17 +63,17 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
         {
             "name": name,
             "config": f"{model}:{'quick' if minutes else 'smoke'}",
-            "overrides": _WORLDS[world] | shared | changes,
-            "groups": [world],
+            "overrides": _DATASETS[dataset] | shared | changes,
+            "groups": [dataset],
         }
-        for world, recipes in _ARMS.items()
+        for dataset, recipes in _EXPERIMENTS.items()
         for model in recipes
-        for name, changes in _runs(model, world, variant).items()
+        for name, changes in _runs(model, dataset, variant).items()
     ]
 
 
-def _runs(model: str, world: str, variant: str) -> dict[str, dict[str, Any]]:
-    name, recipe = f"{model}-{world}", _ARMS[world][model]
+def _runs(model: str, dataset: str, variant: str) -> dict[str, dict[str, Any]]:
+    name, recipe = f"{model}-{dataset}", _EXPERIMENTS[dataset][model]
     if variant == "tuning":
         trials = ("quick", "gentler", "larger")
         return {f"{name}-{trial}": _tried(model, recipe, trial) | _TRIAL for trial in trials}

@@ -1,10 +1,10 @@
-"""The paper's Appendix B, Figures 6 and 7: seq2seq under each regime, with three seeds.
+"""The paper's Appendix B, Figures 6 and 7: seq2seq with each `train.regime`, with three seeds.
 
     bbjax study --config=curriculum        # the paper's recipe: for a GPU
     bbjax study --config=curriculum:cpu    # 20 x 20 frames, for about 10 minutes of a core each
 
-The paper's text compares `forced` with `curriculum`; its code, `blind` with `growing`. The study
-`claims` compares regimes at 60 x 60 on a CPU.
+The paper's text compares teacher forcing with a curriculum; its code, free running (`blind`) with
+`growing`. The study `claims` compares them at 60 x 60 on a CPU.
 """
 
 from typing import Any

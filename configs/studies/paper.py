@@ -16,7 +16,7 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
     suffix, recipes = variant_of(
         variant, full=("", {}), cpu=("", CPU_RECIPES), smoke=(":smoke", {})
     )
-    arms = [
+    experiments = [
         {"name": name, "config": name + suffix, "overrides": recipes.get(name, {})}
         for name in ("convlstm", "seq2seq", "multi_decoder", "lstm")
     ]
@@ -26,5 +26,7 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
         changes["slow"] = {"train.learning_rate": 0.0001}
     for name, change in changes.items():
         overrides = recipes.get("lstm", {}) | change
-        arms.append({"name": f"lstm_{name}", "config": f"lstm{suffix}", "overrides": overrides})
-    return arms
+        experiments.append(
+            {"name": f"lstm_{name}", "config": f"lstm{suffix}", "overrides": overrides}
+        )
+    return experiments

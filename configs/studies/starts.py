@@ -4,7 +4,7 @@
     bbjax study --config=starts --config.model.open_gates=False \\
       --workdir=runs/starts-shut                                     # the authors' start
 
-All else is the default config. docs/results.md has the scores.
+All else is the default config. docs/paper.md has the scores.
 """
 
 from typing import Any

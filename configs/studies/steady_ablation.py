@@ -2,7 +2,7 @@
 
     bbjax study --config=steady_ablation    # about 3 minutes of a core each
 
-docs/steady.md has the table.
+docs/benchmarks.md has the table.
 """
 
 from typing import Any

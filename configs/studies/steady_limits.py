@@ -1,8 +1,8 @@
-"""Where the shipped `steady` stops working: its scores with one setting changed.
+"""Where the bundled `steady` stops working: its scores with one setting changed.
 
     bbjax study --config=steady_limits    # nothing trains
 
-docs/steady.md has the table.
+docs/benchmarks.md has the table.
 """
 
 from typing import Any
@@ -20,7 +20,8 @@ _CHANGES = (
 def get_config(variant: str = "") -> list[dict[str, Any]]:
     some = SHORT_PROBE | {"eval.split": "test", "eval.videos": 96, "eval.window_stride": 7}
     suffix, test = variant_of(variant, full=("", some), smoke=(":smoke", {}))
-    arm = {"model": "steady", "config": f"steady_unrolled{suffix}"}
+    experiment = {"model": "steady", "config": f"steady_unrolled{suffix}"}
     return [
-        arm | {"name": change, "overrides": test | dict([change.split("=")])} for change in _CHANGES
+        experiment | {"name": change, "overrides": test | dict([change.split("=")])}
+        for change in _CHANGES
     ]

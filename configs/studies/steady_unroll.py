@@ -1,9 +1,9 @@
-"""The shipped `steady`, beside its whole second stage done one frame at a time.
+"""The bundled `steady`, beside its whole second stage done one frame at a time.
 
     bbjax train --config=steady           # the first stage, into runs/steady
     bbjax study --config=steady_unroll    # 20 minutes of a core
 
-Both have 48 target frames in each update. docs/steady.md has the table.
+Both have 48 target frames in each update. docs/benchmarks.md has the table.
 """
 
 from typing import Any

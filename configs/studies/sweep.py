@@ -8,7 +8,7 @@ Every run has the paper's optimiser, with no schedule or clipping, so it can sti
 
 from typing import Any
 
-from bbjax.api.configs import load_settings
+from bbjax.api import load_settings
 from bbjax.studies.plan import variant_of
 
 _CONVOLUTIONAL = {
@@ -52,7 +52,7 @@ _SMOKE = {"convlstm": {"layers": (1,), "rate": (1.0,)}, "lstm": {"layers": (1,)}
 
 
 def get_config(variant: str = "") -> list[dict[str, Any]]:
-    arms: list[dict[str, Any]] = []
+    experiments: list[dict[str, Any]] = []
     for model, ranges in variant_of(variant, full=_FULL, cpu=_CPU, smoke=_SMOKE).items():
         config = f"{model}:smoke" if variant == "smoke" else model
         recipe: dict[str, Any] = {"eval.split": "validation"}
@@ -62,14 +62,16 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
                 recipe |= _CPU_DENSE
         base = load_settings(config, {key: str(value) for key, value in recipe.items()})
         groups = [f"{model}: {setting}" for setting in ranges]
-        arms.append({"name": model, "config": config, "overrides": recipe, "groups": groups})
+        experiments.append({"name": model, "config": config, "overrides": recipe, "groups": groups})
         for group, (setting, values) in zip(groups, ranges.items(), strict=True):
             for value in values:
                 change = _change(base, setting, value)
                 if any(base.flat()[key] != new for key, new in change.items()):
-                    arm = {"name": f"{model}-{setting}={value}", "groups": [group]}
-                    arms.append(arm | {"config": config, "overrides": recipe | change})
-    return arms
+                    experiment = {"name": f"{model}-{setting}={value}", "groups": [group]}
+                    experiments.append(
+                        experiment | {"config": config, "overrides": recipe | change}
+                    )
+    return experiments
 
 
 def _change(base: Any, setting: str, value: Any) -> dict[str, Any]:

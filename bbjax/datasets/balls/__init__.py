@@ -1,1 +1,1 @@
-"""The paper's bouncing balls: their physics, their measures and their oracle."""
+"""The paper's bouncing balls: their physics, their metrics and their oracle."""

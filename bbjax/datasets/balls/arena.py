@@ -1,4 +1,4 @@
-"""Harder worlds of balls: any number and size, gravity, friction and a curtain."""
+"""Harder kinds of bouncing balls: any number and size, gravity, friction and a curtain."""
 
 import dataclasses
 import functools

@@ -1,6 +1,6 @@
-"""The ceiling in the harder worlds: their simulator, started from balls fitted to the context.
+"""The suite's oracle: its simulator, started from balls fitted to the context.
 
-It knows the physics and the renderer, so it is a yardstick and never a model.
+It knows the physics and the renderer, so it is a baseline and never a model.
 """
 
 import numpy as np
@@ -50,11 +50,11 @@ def _refined(discs: np.ndarray, frame: np.ndarray, hidden: np.ndarray) -> np.nda
         dx, dy = (pixels[columns] - x) / radius, (pixels[rows] - y) / radius
         square = np.minimum(dx * dx + dy * dy, 2)
         cube = square * square * square
-        light = np.exp(-cube * square)
-        slope = 8 / radius * cube * light
+        mass = np.exp(-cube * square)
+        slope = 8 / radius * cube * mass
         jacobian = np.stack([slope * dx, slope * dy, slope * square], 1).reshape(discs.size, -1)
         curvature = jacobian @ jacobian.T + 1e-2 * np.eye(discs.size)
-        residual = frame[rows, columns] - np.minimum(light.sum(0), 1)
+        residual = frame[rows, columns] - np.minimum(mass.sum(0), 1)
         step = np.linalg.solve(curvature, jacobian @ residual).reshape(-1, 3)
         discs = discs + step.clip(-radius / 3, radius / 3)
     return discs

@@ -1,6 +1,6 @@
 """The ceiling: the true simulator, started from a state fitted to the context frames.
 
-It knows the physics and the renderer, so it is a yardstick and never a model.
+It knows the physics and the renderer, so it is a baseline and never a model.
 """
 
 import numpy as np

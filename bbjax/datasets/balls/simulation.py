@@ -36,7 +36,7 @@ class Clips(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Balls(Box, World):
-    """The paper's world."""
+    """The paper's dataset."""
 
     dataset_name: ClassVar[str] = "bouncing_balls"
 

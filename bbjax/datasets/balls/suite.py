@@ -1,4 +1,4 @@
-"""The suite: its named worlds, its tests, and a blend of the worlds to train on."""
+"""The suite: its datasets, its tests, and a blend of the datasets to train on."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ class Curtain(Arena):
 
 @dataclasses.dataclass(frozen=True)
 class Outside(Arena):
-    """More balls, smaller and faster, than in any of the other worlds. It is never trained on."""
+    """More balls, smaller and faster, than in any of the other datasets. It is never trained on."""
 
     balls: tuple[int, int] = (7, 8)
     radius: tuple[float, float] = (0.65, 0.78)
@@ -71,7 +71,7 @@ WORLDS: dict[str, type[World]] = {
     "hurried": Hurried,
 }
 _SHORT = {"eval.long_videos": 0}
-# The config keys of each test. The last four are the paper's world with other balls.
+# The config keys of each test. The last four are the paper's dataset with other balls.
 TESTS: dict[str, dict[str, Any]] = {
     **{name: {"data.source": name} for name in ("paper", "mixed", "gravity", "friction")},
     "curtain": {"data.source": "curtain", "eval.videos": 800, **_SHORT},  # One in three has a pass.
@@ -85,7 +85,7 @@ TESTS: dict[str, dict[str, Any]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Blend(World):
-    """Videos from the suite's worlds in turn.
+    """Videos from the suite's datasets in turn.
 
     Attributes:
         worlds: Their names. One that is named twice gives twice as many videos.

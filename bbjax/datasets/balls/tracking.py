@@ -1,4 +1,4 @@
-"""Measures of the physics that a video shows: where its balls are, and how they move.
+"""Metrics of the physics that a video shows: where its balls are, and how they move.
 
 Positions are in pixels, `[..., balls, 2]`, with NaN for a ball that is not there.
 """

@@ -90,7 +90,7 @@ class Digits(World):
 
 def _drawn(size: int, images: Any, plan: tuple[Any, Any]) -> Any:
     """One video of a plan, on the device."""
-    import jax  # Scoring needs the worlds too, and should not wait for this.
+    import jax  # Scoring needs the datasets too, and should not wait for this.
     import jax.numpy as jnp
 
     (chosen, corners), room = plan, size - SIDE
