@@ -14,7 +14,7 @@ from bbjax.files import read_json
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import BUNDLED_DIR, open_trained
 from tests.helpers import ROOT, split_of
-from tools.results_page import PUBLISHED_BY_NAME, SCORES
+from tools.tables import PUBLISHED_BY_NAME, SCORES
 
 # Each model's 1-step MSE, 20-step MSE and 20-step centroid distance on the first test videos.
 MEASURED = {

@@ -1,31 +1,24 @@
-"""What writes the docs' tables."""
+"""What writes the manual's tables."""
 
 import numpy as np
+import pytest
 
 from bbjax.files import read_json
-from benchmarks import launches, speed, thunks
-from tools import claims, digits_page, results_page, suite_table, tables
+from benchmarks import thunks
+from tests.helpers import results
+from tools import claims, keep, tables
 
 
-def test_the_docs_tables_are_what_the_results_give():
-    assert results_page.PAGE.read_text(encoding="utf-8") == results_page.page()
-    assert results_page.readme_table() in results_page.README.read_text(encoding="utf-8")
-    page = (results_page.ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
-    assert results_page.speed_table() in page and results_page.waiting_table() in page
-    compiled = launches.table(read_json(results_page.RESULTS / "launches.json"))
-    assert results_page.markdown(compiled) in page
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_the_manuals_tables_are_what_the_results_give(page):
+    assert tables.refreshed(page) == page.read_text(encoding="utf-8")
 
 
-def test_the_tables_of_real_data_worlds_and_ensembles_are_too():
-    others = {"suite.md": [suite_table.suite_table()], "digits.md": digits_page.tables()}
-    for name, found in (tables.tables() | others).items():
-        page = (results_page.ROOT / "docs" / name).read_text(encoding="utf-8")
-        assert all(table in page for table in found), name
-
-
-def test_the_benchmarks_own_table_has_its_ratios():
-    row = speed.table(read_json(results_page.RESULTS / "benchmark.json")).rows[0]
-    assert f"({row[6]})" in results_page.speed_table().splitlines()[2]
+def test_a_kept_run_has_every_mean_and_only_the_drawn_curves(tiny_run, tmp_path):
+    keep.keep_run(tiny_run, "a", tmp_path)
+    kept, whole = read_json(tmp_path / "a.json")["rollout"], results(tiny_run)["rollout"]
+    assert kept["mse"] == whole["mse"] and kept["mae"]["mean"] == whole["mae"]["mean"]
+    assert "by_step" in whole["mae"].keys() - kept["mae"].keys()
 
 
 def test_a_claim_needs_a_clear_difference():
@@ -36,22 +29,22 @@ def test_a_claim_needs_a_clear_difference():
     assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
 
 
-def test_each_claim_compares_its_own_pair_of_arms():
-    def runs(arm, one_step, mse, centroid):
+def test_each_claim_compares_its_own_pair_of_experiments():
+    def runs(name, one_step, mse, centroid):
         for seed in range(3):
             rollout = {"mse": {"mean": mse + seed}, "centroid_distance": {"mean": centroid + seed}}
             scores = {"one_step": {"mse": {"mean": one_step + seed / 9}}, "rollout": rollout}
-            yield f"{arm}{seed}", {"arm": arm, **scores}
+            yield f"{name}-seed{seed}", scores
 
-    arms = [
+    experiments = [
         ("convlstm", 1, 90, 20),
         ("blind", 2, 30, 50),
         ("forced", 2, 60, 50),
         ("curriculum", 2, 10, 90),
     ]
-    found = claims.verdicts(dict(run for arm in arms for run in runs(*arm)))
+    found = claims.verdicts(dict(run for one in experiments for run in runs(*one)))
     marks = {claims.HELD: "+", claims.FAILED: "-", claims.UNSETTLED: "?"}
-    assert "".join(marks[verdict.verdict] for verdict in found) == "++--++?-+?"
+    assert "".join(marks[v] for _, by in found for v in by.values()) == "++--++?-+?"
 
 
 THUNKS = """

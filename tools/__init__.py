@@ -1,1 +1,1 @@
-"""Programs that write the tables of the docs from the files in results/."""
+"""Programs that keep scores in results/, and make the manual's tables and plots of them."""

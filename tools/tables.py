@@ -1,61 +1,219 @@
-"""Prints the tables of docs/flow.md and docs/ensembles.md from the files in results/.
+"""Rewrites the manual's tables of scores from the files in results/.
 
-python -m tools.tables
+    python -m tools.tables
+
+A table follows a line such as `<!-- table: paper -->`, which names one of the functions here.
 """
 
-from bbjax.files import read_json
-from bbjax.report.cells import Table, number, with_error
-from examples import radar_table
-from tools.results_page import RESULTS, markdown
+import collections
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from bbjax.datasets.balls.published import PUBLISHED, PUBLISHED_AT_30
+from bbjax.datasets.digits.presentation import PUBLISHED as PUBLISHED_ON_DIGITS
+from bbjax.files import read_json, write_text
+from bbjax.report.cells import number, with_error
+from tools import claims
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "results"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAPERS_MODELS = ("convlstm", "seq2seq", "multi_decoder")
+PUBLISHED_BY_NAME = {
+    name.lower().replace("-", "_"): row for name, row in (PUBLISHED | PUBLISHED_AT_30).items()
+}
+SCORES = {
+    f"{steps}-step {title}": (protocol, metric)
+    for protocol, steps in (("one_step", 1), ("rollout", 20))
+    for metric, title in (("mse", "MSE"), ("centroid_distance", "centroid"))
+}
+
+Rows = Iterator[Sequence[str]]  # The first is the header.
+TABLES: dict[str, Callable[[], Rows]] = {}
 
 
-def footage_table() -> str:
-    rows = []
+def table(function: Callable[[], Rows]) -> Callable[[], Rows]:
+    return TABLES.setdefault(function.__name__, function)
+
+
+def stored(name: str) -> dict[str, Any]:
+    return read_json(RESULTS / f"{name}.json")
+
+
+def markdown(rows: Rows) -> str:
+    header, *body = rows
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
+
+
+def refreshed(page: Path) -> str:
+    pattern, text = r"(<!-- table: (\w+) -->\n)(\|.*\n)*", page.read_text(encoding="utf-8")
+    return re.sub(pattern, lambda found: found[1] + markdown(TABLES[found[2]]()), text)
+
+
+def _budget(run: dict[str, Any]) -> str:
+    return f"{run['steps']:,} steps, {run['wall_seconds'] / 60:.0f} min"
+
+
+def _scores(run: dict[str, Any]) -> list[str]:
+    return [with_error(run[protocol].get(metric)) for protocol, metric in SCORES.values()]
+
+
+def _at_the_end(run: dict[str, Any]) -> list[str]:
+    """Of a long run: how often the count is right, and brightness and motion over the truth's."""
+    model, truth = run["long_run"]["model"], run["long_run"]["truth"]
+    ratios = (model[key]["mean"][-1] / truth[key]["mean"][-1] for key in ("brightness", "motion_1"))
+    return [f"{model['right_count']['mean'][-1]:.0%}", *(f"{ratio:.2f}" for ratio in ratios)]
+
+
+@table
+def headline() -> Rows:
+    yield ["measured (published)", "parameters", *SCORES]
+    for name in (*PAPERS_MODELS, "steady"):
+        run = stored(name)
+        ours = [number(run[protocol][metric]["mean"]) for protocol, metric in SCORES.values()]
+        theirs = [f" ({number(value)})" for value in PUBLISHED_BY_NAME.get(name, ())] or [""] * 4
+        cells = [f"**{a}**{b}" for a, b in zip(ours, theirs, strict=True)]
+        yield [f"`{name}`", f"{run['parameters']:,}", *cells]
+
+
+@table
+def paper() -> Rows:
+    yield ["", *SCORES, "training"]
+    for name in PAPERS_MODELS:
+        yield [f"`{name}:cpu`", *_scores(stored(name)), _budget(stored(name))]
+        yield ["*published*", *(f"*{number(value)}*" for value in PUBLISHED_BY_NAME[name]), ""]
+
+
+@table
+def earlier() -> Rows:
+    yield ["", "*1-step MSE, published*", *SCORES, "training"]
+    for name in ("rtrbm", "dtsbn", "pgn", "pgn:cpu"):
+        run, theirs = stored(name.replace(":", "_")), PUBLISHED_BY_NAME[name.partition(":")[0]][0]
+        yield [f"`{name}`", f"*{theirs}*", *_scores(run), _budget(run)]
+
+
+def _claims_runs() -> claims.Records:
+    return {path.stem: read_json(path) for path in sorted(RESULTS.glob("claims/*.json"))}
+
+
+@table
+def regimes() -> Rows:
+    yield ["", *SCORES]
+    for name in ("forced", "curriculum", "blind", "convlstm"):
+        errors = (claims.by_seed(_claims_runs(), name, *score) for score in SCORES.values())
+        label = "`convlstm`, `forced`" if name == "convlstm" else f"`seq2seq`, `{name}`"
+        yield [label, *(number(seeds.mean(), error=seeds.std(ddof=1)) for seeds in errors)]
+
+
+@table
+def verdicts() -> Rows:
+    yield ["the paper's claim", "by MSE", "by centroid distance"]
+    for claim, found in claims.verdicts(_claims_runs()):
+        yield [claim, *found.values(), ""][:3]
+
+
+@table
+def readouts() -> Rows:
+    layers = stored("hidden_states/multi_decoder")["readouts"]["layers"]
+    names = [name for name in layers if not name.endswith("untrained")]
+    yield ["R² (before training)", *names]
+    for target in ("position", "velocity"):
+        r2 = {name: f"{scores[target]['r2']:z.2f}" for name, scores in layers.items()}
+        before = (r2.get(f"{name}, untrained") for name in names)
+        yield [target, *(r2[n] + f" ({b})" * bool(b) for n, b in zip(names, before, strict=True))]
+
+
+@table
+def ablation() -> Rows:
+    yield ["change", "1-step MSE", "20-step MSE", "right count", "brightness", "motion"]
+    runs = {path.stem: read_json(path) for path in RESULTS.glob("steady_ablation/*.json")}
+    for name, run in sorted(runs.items(), key=lambda pair: pair[1]["rollout"]["mse"]["mean"]):
+        errors = (run[protocol]["mse"]["mean"] for protocol in ("one_step", "rollout"))
+        label = "none" if name == "seed=0" else f"`{name}`"
+        yield [label, *map(format, errors, (".2f", ".1f")), *_at_the_end(run)]
+
+
+@table
+def limits() -> Rows:
+    yield ["change", "20-step MSE, over the unchanged", "right count", "brightness", "motion"]
+    unchanged = stored("steady_limits/data.balls=3")["rollout"]["mse"]["mean"]
+    for path in sorted(RESULTS.glob("steady_limits/*.json")):
+        run, label = read_json(path), "none" if path.stem == "data.balls=3" else f"`{path.stem}`"
+        yield [label, f"{run['rollout']['mse']['mean'] / unchanged:.1f}", *_at_the_end(run)]
+
+
+@table
+def suite() -> Rows:
+    models = {name: stored(f"suite/{name}") for name in ("steady", "steady_worlds")}
+    yield ["20-step MSE", *(f"`{name}`" for name in models), "oracle", "last frame", "mean frame"]
+    tests = models["steady_worlds"]
+    rows = [(f"`{test}`", test, "mse") for test in tests if test != "paper"]
+    for label, test, metric in [*rows, ("`came_out`, of `curtain`", "curtain", "came_out")]:
+        ours = (with_error(found[test]["model"][metric]) for found in models.values())
+        others = (tests[test][row][metric] for row in ("oracle", "last_frame", "mean_frame"))
+        yield [label, *ours, *(number(scores["mean"]) for scores in others)]
+
+
+@table
+def ensemble() -> Rows:
+    scores = stored("steady_ensemble")["ensemble"]["scores"]["pixels"]
+    yield ["fair CRPS", "spread over error", "MSE of a member", "of the mean", "of the best member"]
+    errors = (900 * scores[f"mse_of_{key}"]["mean"] for key in ("member", "mean", "best_member"))
+    spread = with_error(scores["spread_over_error"])
+    yield [number(scores["crps"]["mean"]), spread, *map(number, errors)]
+
+
+@table
+def digits() -> Rows:
+    yield ["over 10 steps", "parameters, M", "MSE", "MAE", "SSIM"]
+    run = stored("digits")
+    rows = {"`digits`": run, "last frame": run["baselines"]["last_frame"]}
+    for label, found in (rows | {"mean frame": run["baselines"]["mean_frame"]}).items():
+        scores, size = found["rollout"], found.get("parameters")
+        errors = (with_error(scores[metric]) for metric in ("mse_per_frame", "mae_per_frame"))
+        ssim = f"{scores['ssim_range_2']['mean']:.4f}"
+        yield [label, f"{size / 1e6:.1f}" if size else "", *errors, ssim]
+    for name, (size, mse, mae, ssim) in PUBLISHED_ON_DIGITS.items():
+        cells = (f"{name}, published", f"{size / 1e6:.1f}", f"{mse:.2f}", f"{mae:.2f}", ssim)
+        yield [f"*{cell}*" for cell in cells]
+
+
+@table
+def contest() -> Rows:
+    yield ["dataset", "model", "parameters", "training", "1-step MSE", "rollout MSE"]
+    for dataset, metric in (("balls", "mse"), ("digits", "mse_per_frame")):
+        for model in ("seq2seq", "simvp", "predrnn", "steady", "flow"):
+            run = stored(f"contest/{model}-{dataset}")
+            errors = (with_error(run[protocol][metric]) for protocol in ("one_step", "rollout"))
+            yield [dataset, f"`{model}`", f"{run['parameters']:,}", _budget(run), *errors]
+
+
+@table
+def footage() -> Rows:
+    yield ["MSE per pixel / SSIM", "step", "last frame", "optical flow", "`flow`"]
     for clip in ("bikes", "carphone"):
-        found = read_json(RESULTS / "footage" / f"{clip}.json")
-        rivals = (found["baselines"]["last_frame"], found["baselines"]["optical_flow"], found)
-        for step in (1, 5):
-            cells = [
-                "{:.5f} / {:.3f}".format(
-                    *(scores["rollout"][m]["by_step"][step - 1] for m in ("mse_per_pixel", "ssim"))
-                )
-                for scores in rivals
-            ]
-            rows.append([f"`{clip}`", str(step), *cells])
-    return markdown(Table("", ["clip", "step", "last frame", "optical flow", "`flow`"], rows))
+        run = stored(f"footage/{clip}")
+        rows = (run["baselines"]["last_frame"], run["baselines"]["optical_flow"], run)
+        curves = [[r["rollout"][m]["by_step"] for m in ("mse_per_pixel", "ssim")] for r in rows]
+        for step in (0, 4):
+            cells = (f"{mse[step]:.5f} / {ssim[step]:.3f}" for mse, ssim in curves)
+            yield [f"`{clip}`", str(step + 1), *cells]
 
 
-def ensemble_table() -> str:
-    ours, steady = (read_json(RESULTS / f"{name}.json") for name in ("steady_ensemble", "steady"))
-    scores, single = ours["ensemble"]["scores"]["pixels"], steady["rollout"]
-    crps, mae = scores["crps"]["mean"], single["mae"]["mean"]
-    right = ours["ensemble"]["by_member"]["right_count"]["mean"]
-    errors = {
-        "a member": "member",
-        "the mean": "mean",
-        "the best member (optimistic)": "best_member",
-    }
-    rows = [
-        ["fair CRPS, for each pixel", number(crps), number(mae)],
-        ["the same, over `steady`'s", f"{crps / mae:.2f}", "1"],
-        ["spread over error", with_error(scores["spread_over_error"]), ""],
-        *(
-            [
-                f"MSE of {words}",
-                number(900 * scores[f"mse_of_{key}"]["mean"]),
-                number(single["mse"]["mean"]),
-            ]
-            for words, key in errors.items()
-        ),
-        ["frames with three balls, in the worst member", f"{min(right):.1%}", ""],
-    ]
-    return markdown(Table("", ["over 20 steps", "`steady_ensemble`", "`steady`"], rows))
-
-
-def tables() -> dict[str, list[str]]:
-    single, members = radar_table.tables(read_json(RESULTS / "radar.json"))
-    return {"flow.md": [single, footage_table()], "ensembles.md": [ensemble_table(), members]}
+@table
+def speed() -> Rows:
+    cells: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for name, row in stored("benchmark")["rows"].items():
+        model, task, precision = name.split()
+        ours, *peers = (found["seconds"]["median"] for found in row["times"].values())
+        if precision == "float32":
+            cells[model][task] = f"{row['frames'] / ours:,.0f} ({min(peers) / ours:.2f})"
+    yield ["frames a second (over PyTorch's)", *cells[model]]
+    yield from ([f"`{model}`", *by_task.values()] for model, by_task in cells.items())
 
 
 if __name__ == "__main__":
-    print(*(table for page in tables().values() for table in page), sep="\n\n")
+    for page in PAGES:
+        write_text(page, refreshed(page))
