@@ -22,7 +22,6 @@ from bbjax.training.gradient import make_gradient
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_state, initial_state, make_steps
 from benchmarks.case import CONTEXT, HORIZON, Case
-from benchmarks.timing import keep_memory
 
 
 def make_case(settings: Settings, training: bool, count: int) -> Case:
@@ -80,7 +79,6 @@ def task(case: Case) -> Callable[[], Any]:
         predictor = Predictor(*model_of(case), settings.precision)
         return lambda: predictor.predict(case.videos, HORIZON)
     model, variables = model_of(case)
-    keep_memory()
     mesh = devices.training_mesh(settings.train)
     state = jax.jit(lambda v: initial_state(settings, v), out_shardings=devices.replicated(mesh))(
         variables

@@ -8,7 +8,6 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.case import HORIZON, Case
-from benchmarks.timing import keep_memory
 from benchmarks.twins.base import Twin
 from benchmarks.twins.flow import Flow
 from benchmarks.twins.predrnn import PredRNN
@@ -70,8 +69,6 @@ def task(case: Case, compiled: bool) -> Callable[[], Any]:
             future = twin.predict(torch.as_tensor(case.videos, device=DEVICE), HORIZON)
         return future.clip(0, 1).cpu().numpy()
 
-    if case.training:
-        keep_memory()
     return step if case.training else rollout
 
 

@@ -62,7 +62,7 @@ def measure(case: str, mesh: Mesh) -> dict[str, Any]:
     """For one step of `CONFIG KEY=VALUE ...`, with its videos on the device."""
     config, *changes = case.split()
     own = {"data.source": load_settings(config).data.origin, "data.train_videos": "16"}
-    own |= {"train.feed": "device", **dict(change.split("=") for change in changes)}
+    own |= dict(change.split("=") for change in changes)
     settings = load_settings(config, own)
     source = worlds.open_source(settings)
     model = build_model(settings.model, settings.train.cropped(source.frame_shape))
@@ -75,6 +75,7 @@ def measure(case: str, mesh: Mesh) -> dict[str, Any]:
     with (
         mock.patch.object(jax, "default_backend", lambda: "gpu"),
         mock.patch.object(pipeline, "spread", shapes),
+        mock.patch.object(pipeline, "_fits", lambda *_: True),
         tempfile.TemporaryDirectory() as folder,
     ):
         feed = pipeline.pipeline_for(source, settings, mesh)

@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from bbjax.training.allocator import keeping_memory
+from bbjax.main import keep_freed_memory
 
 Contender = tuple[str, str, tuple[Any, ...]]  # A module, its function that makes a task, arguments.
 
@@ -22,6 +22,7 @@ _current: dict[str, Any] = {}
 
 
 def _prepare(module: str, function: str, arguments: tuple[Any, ...]) -> float:
+    keep_freed_memory()  # As the command does. Every contender gets the same.
     _current["side"] = importlib.import_module(module)
     _current["task"] = getattr(_current["side"], function)(*arguments)
     return _round(0)
@@ -36,13 +37,7 @@ def _round(least_seconds: float) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def keep_memory() -> None:
-    """As bbjax's training loop does. Every contender gets the same, for the rest of its process."""
-    _current["allocator"] = keeping_memory()
-    _current["allocator"].__enter__()
-
-
-def resident_bytes() -> int:
+def _resident_bytes() -> int:
     """This process's peak. On Linux, `getrusage` would count its parent's size at the fork."""
     status = Path("/proc/self/status")
     peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
@@ -50,14 +45,11 @@ def resident_bytes() -> int:
 
 
 def _peak_bytes() -> int:
-    return _current["side"].device_bytes() or resident_bytes()
+    return _current["side"].device_bytes() or _resident_bytes()
 
 
 def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict[str, Any]]:
-    """Each one's seconds for a call, its seconds of compiling, and its peak memory.
-
-    With no rounds, the first call is the one that is timed.
-    """
+    """Each one's seconds for a call, its seconds of compiling, and its peak memory."""
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
@@ -69,10 +61,9 @@ def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict
             times.append(
                 {n: pool.submit(_round, _ROUND_SECONDS).result() for n, pool in pools.items()}
             )
-        times = times or [first]
         return {
             name: {
-                "seconds": spread([found[name] for found in times]),
+                "seconds": _spread([found[name] for found in times]),
                 "compile_seconds": max(0, first[name] - statistics.median(t[name] for t in times)),
                 "peak_gigabytes": pool.submit(_peak_bytes).result() / 1e9,
             }
@@ -80,5 +71,5 @@ def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict
         }
 
 
-def spread(values: list[float]) -> dict[str, float]:
+def _spread(values: list[float]) -> dict[str, float]:
     return {"median": statistics.median(values), "min": min(values), "max": max(values)}

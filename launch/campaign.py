@@ -27,14 +27,14 @@ _MODELS = ("steady", "seq2seq", "convlstm", "multi_decoder")
 _TIMED = (*_MODELS, "simvp", "predrnn", "flow")
 _BY_CUDNN = "train.spectral=False"
 _ALTERNATIVES = (
-    *("train.feed=device", "train.graphs=True", "train.unroll=True", "precision=bfloat16"),
+    *("train.graphs=True", "train.unroll=True", "precision=bfloat16"),
     *(f"{_BY_CUDNN} train.pad_channels={multiple}" for multiple in (1, 8)),
     *(
         f"{_BY_CUDNN} train.pad_channels=8 train.{key}"
         for key in ("fold_pixels=2", "fold_pixels=4")
     ),
     f"{_BY_CUDNN} train.pad_channels=8 train.unroll=True train.graphs=True",
-    *("train.feed=host", "precision=highest", "train.remat=True"),
+    *("precision=highest", "train.remat=True"),
 )
 _TINY = {"data.size": 12, "train.context": 3, "train.horizon": 2, "eval.context": 3}
 _TINY |= {"eval.horizon": 2, "eval.window_stride": 40, "eval.long_videos": 0}

@@ -85,7 +85,7 @@ def test_the_parts_that_measure_add_to_one_archive(bare, tmp_path):
     assert rows == [
         ["steady, shipped", "seq2seq:smoke, untrained"],
         ["seq2seq:smoke rollout_1 float32"],
-        ["seq2seq:smoke train.feed=device"],
+        ["seq2seq:smoke train.graphs=True"],
     ]
 
 

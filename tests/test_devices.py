@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from unittest import mock
 
@@ -21,7 +22,6 @@ from tests.helpers import (
     TINY,
     assert_close,
     flags,
-    in_new_process,
     results,
     rows,
 )
@@ -33,7 +33,11 @@ SAMPLER += flags(train={"context": 4, "horizon": 4, "accumulate": 2})
 
 
 def on_devices(count, *arguments):
-    return in_new_process(*arguments, env=os.environ | {"JAX_NUM_CPU_DEVICES": str(count)})
+    """With the videos kept on the devices, as a GPU keeps them."""
+    code = "import bbjax.main, bbjax.training.pipeline as p; p._fits = lambda *_: True\n"
+    command = [sys.executable, "-c", code + "exit(bbjax.main.main())", *arguments, "--noreport"]
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(count)}
+    return subprocess.run(command, capture_output=True, text=True, timeout=HUNG_SECONDS, env=env)
 
 
 def two_processes(*arguments):
@@ -57,7 +61,7 @@ def assert_same_run(found, expected):
 def test_two_of_three_devices_learn_what_one_does_and_one_resumes_it(run, cli, tmp_path):
     cli(*run, *FOUR, "--workdir=one", "--config.train.steps=18", "--config.train.decay_fraction=0")
     shared = [*run, *FOUR, "--workdir=two", "--config.train.decay_fraction=0"]
-    done = on_devices(3, *shared, "--config.train.feed=device")
+    done = on_devices(3, *shared)
     assert done.returncode == 0, done.stderr
     assert "so 2 of them train. To use all, set train.batch_size=6." in done.stderr
     assert results(tmp_path / "two")["devices"] == 2

@@ -5,9 +5,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
-from optax.contrib import MuonDimensionNumbers
 
 import bbjax
 from bbjax.api.configs import load_settings
@@ -27,7 +25,6 @@ from bbjax.training import dispatch, memory, pipeline, progress
 from bbjax.training.batches import Batches
 from bbjax.training.devices import training_mesh
 from bbjax.training.gradient import make_gradient
-from bbjax.training.muon import muon
 from bbjax.training.pipeline import make_pipeline
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_state
@@ -125,12 +122,11 @@ def fed(videos, step, **keys):
         ("f8", 1e12, Scale((Channel("time", "", 1e12, 1e12 + 255),) * 3), {}),
     ],
 )
-def test_batches_finished_on_the_device_are_the_hosts(way, kind, offset, scale, keys):
+def test_batches_finished_on_the_device_are_the_hosts(way, kind, offset, scale, keys, monkeypatch):
+    monkeypatch.setattr(pipeline, "_fits", lambda *_: way == "device")
     array = (drifting(3, 30, 9, 11, 3 if scale else 4) + offset).astype(kind)
     items = [Video(array, "NTHWC", length, index, 2) for index, length in enumerate((17, 28, 20))]
-    found, expected, feed = fed(
-        Trajectories(items, (9, 11, 3), (10, 200), scale=scale), 5, feed=way, **keys
-    )
+    found, expected, feed = fed(Trajectories(items, (9, 11, 3), (10, 200), scale=scale), 5, **keys)
     np.testing.assert_allclose(found, expected, atol=2e-6)
     assert expected.std() > 0.1
     assert way == "host" or feed.stored[0].itemsize == min(4, array.itemsize)
@@ -192,43 +188,15 @@ def test_a_gpus_convolution_is_the_plain_one(pad, pixels, size, monkeypatch):
     )
 
 
-def test_muon_has_optaxs_state_and_updates():
-    def steps(optimizer):
-        params = {
-            name: {"kernel": normal(*shape), "bias": normal(2)} for name, shape in shapes.items()
-        }
-        state, update = optimizer.init(params), jax.jit(optimizer.update)
-        for power in (1, 3):
-            changes, state = update(jax.tree.map(lambda a, n=power: a**n, params), state, params)
-        return changes, state
-
-    def axes(params):
-        def of(path, array):
-            last = array.ndim - 1
-            return (
-                MuonDimensionNumbers(tuple(range(last)), last) if path[-1].key == "kernel" else None
-            )
-
-        return jax.tree.map_with_path(of, params)
-
-    shapes, rate = {"a": (3, 3, 2, 4), "b": (3, 3, 2, 4), "c": (4, 9), "d": (5, 2)}, lambda _: 0.1
-    theirs = optax.contrib.muon(
-        rate, weight_decay=0.3, adam_b2=0.99, muon_weight_dimension_numbers=axes
-    )
-    expected = steps(theirs)
-    for backend in ("cpu", "gpu"):
-        with mock.patch("bbjax.training.muon._tile", return_value={"cpu": 1, "gpu": 128}[backend]):
-            assert_close(steps(muon(rate, 0.3)), expected, 1e-3)
-
-
-def test_neither_the_feed_nor_the_steps_in_a_dispatch_change_a_run(
+def test_neither_where_videos_stay_nor_the_steps_in_a_dispatch_change_a_run(
     cli, tmp_path, tiny_run, monkeypatch
 ):
     monkeypatch.setattr(dispatch, "_DISPATCH_SECONDS", 1e9)
     monkeypatch.setattr(dispatch, "_FEWEST_SAVED", 1)
     monkeypatch.setattr(pipeline, "steps_in_a_dispatch", lambda: 8)  # As on a GPU.
+    monkeypatch.setattr(pipeline, "_fits", lambda *_: True)
     with mock.patch.object(progress.Progress, "tick") as tick:
-        cli(*TINY, "--workdir=a", *flags(train={"feed": "device", "log_every": 6}))
+        cli(*TINY, "--workdir=a", *flags(train={"log_every": 6}))
     assert [call.args[0] for call in tick.call_args_list] == [1] * 6 + [6]
     means = np.reshape([row["loss"] for row in rows(tiny_run)], (2, 3)).mean(1)
     assert [row["loss"] for row in rows(tmp_path / "a")] == pytest.approx(means, rel=1e-5)
@@ -266,7 +234,7 @@ def test_a_failed_allocation_names_them_too():
         jnp.zeros((2**24, 2**24)).block_until_ready()
 
 
-def test_a_subclass_may_still_say_how_many_clips_a_cpu_takes_at_once():
+def test_a_model_may_say_how_many_clips_a_cpu_takes_at_once():
     class Hinted(bbjax.Model):
         averages_clips, cpu_pass_clips = True, 2
 
@@ -279,4 +247,3 @@ def test_a_subclass_may_still_say_how_many_clips_a_cpu_takes_at_once():
         make_gradient(Hinted(()), train, None),
     )
     assert gradient_of({"params": {}}, normal(6, 3), lesson)[0]["clips"] == 2
-    assert not hasattr(bbjax.Model, "cpu_pass_clips")

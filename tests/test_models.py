@@ -1,5 +1,7 @@
 """The contract that every model keeps, and what is particular to some."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 from bbjax.api.configs import load_settings
 from bbjax.errors import UserError
 from bbjax.evaluation import protocol
-from bbjax.models import build_model, count_parameters
+from bbjax.models import BUILT_IN, build_model, count_parameters, training_keys
 from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
 from bbjax.training.regimes import lesson_for
@@ -39,9 +41,57 @@ def test_the_full_and_quick_configs_build(name):
     assert parameters(name) > 0 and parameters(f"{name}:quick") > 0
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_any_frame_shape_in_any_chunks(name, monkeypatch):
-    model, variables, _ = untrained(f"{name}:smoke", (13, 17, 3))
+_CONFIG_OF = {"stacked": "convlstm", "encoder_decoder": "multi_decoder", "layered": "digits"}
+_CONFIG_OF |= {"steady_memory": "steady_worlds"}
+_OTHER_LAYERS = ["lstm", "seq2seq", "seq2seq_lstm", "bottleneck"]
+
+
+def weights_like(model, settings):
+    """Random, and drawn with no compilation. Running variances are positive."""
+    shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
+    found = shaken(jax.tree.map(lambda array: np.zeros(array.shape), shapes), 0.1)
+    return jax.tree.map(lambda array: 1 + array, found) | {"params": found["params"]}
+
+
+@pytest.mark.parametrize("name", [*BUILT_IN, *_OTHER_LAYERS])
+def test_the_contract(name):
+    settings = load_settings(f"{_CONFIG_OF.get(name, name)}:smoke")
+    assert name in _OTHER_LAYERS or settings.model["name"] == name
+    model, train = build_model(settings.model, (13, 17, 3)), settings.train
+    variables, lesson = weights_like(model, settings), lesson_for(train, jnp.int32(0), KEY)
+    clips = drifting(2, train.clip_frames, 13, 17, 3) / np.float32(255)
+
+    @jax.jit
+    def begin(clips):
+        options = {"method": "loss", "mutable": True, "rngs": training_keys(KEY)}
+        loss = jax.tree.leaves(model.apply(variables, clips, lesson, **options)[0])[0]
+        return loss, model.apply(variables, clips[:, : train.context], KEY, method="read")
+
+    advance = jax.jit(functools.partial(model.apply, method="advance"), static_argnums=2)
+
+    def outcome(clips):
+        loss, start = begin(clips)
+        carry, first = advance(variables, start, 2)
+        in_parts = np.concatenate([first, advance(variables, carry, 2)[1]], 1)
+        return loss, advance(variables, start, 4)[1], in_parts
+
+    loss, whole, in_parts = outcome(clips)
+    assert loss.shape == () and np.isfinite(loss)
+    assert whole.shape == (2, 4, 13, 17, 3) and np.isfinite(whole).all() and np.ptp(whole) > 0
+    np.testing.assert_allclose(in_parts, whole, atol=1e-4)
+    if model.averages_clips:
+        alone = [outcome(clips[[n, n]])[0] for n in (0, 1)]
+        assert loss == pytest.approx(np.mean(alone), rel=1e-4)
+    if model.takes_missing:
+        clips[0, :, 2:4, 5:7] = np.nan
+        assert all(np.isfinite(part).all() for part in outcome(clips)[:2])
+    if model.convolutional:
+        other = weights_like(model.clone(frame_shape=(24, 32, 3)), settings)
+        assert jax.tree.map(np.shape, other) == jax.tree.map(np.shape, variables)
+
+
+def test_a_prediction_is_the_same_in_any_chunks(monkeypatch):
+    model, variables, _ = untrained("seq2seq:smoke", (13, 17, 3))
     trained, context = Predictor(model, variables), drifting(3, 4, 13, 17, 3) / 255
     whole = trained.predict(context, 5)
     assert whole.shape == (3, 5, 13, 17, 3) and 0 <= whole.min() < whole.max() <= 1

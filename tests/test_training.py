@@ -1,4 +1,5 @@
 import itertools
+import shutil
 from unittest import mock
 
 import jax
@@ -17,7 +18,7 @@ from bbjax.training.batches import Batches
 from bbjax.training.devices import training_mesh
 from bbjax.training.optimizers import make_optimizer, make_schedule
 from bbjax.training.regimes import lesson_for
-from tests.helpers import CONFIGS, TINY, TINY_KEYS, flags, in_new_process, results
+from tests.helpers import CONFIGS, FIXTURES, TINY, TINY_KEYS, flags, in_new_process, results, rows
 
 SMALL = {"data.size": 12, "data.source": "simulate", "eval.context": 4, "eval.horizon": 4}
 SMALL |= {"eval.window_stride": 40, "eval.long_videos": 4, "eval.long_steps": 4}
@@ -79,6 +80,28 @@ def test_one_cycle_has_pytorchs_rates_and_momenta():
         [0.95, 0.9, 0.85, 0.85495, 0.86883, 0.88887, 0.91113, 0.93117, 0.94505, 0.95],
         rtol=1e-4,
     )
+
+
+def test_muon_orthogonalises_a_convolutions_kernel():
+    optimizer = make_optimizer(TrainSettings(optimizer="muon", learning_rate=1.0))
+    rng = np.random.default_rng(0)
+    gradient = {"kernel": np.float32(rng.normal(size=(3, 3, 2, 4))), "bias": np.ones(4, "f4")}
+    change, _ = jax.jit(lambda g: optimizer.update(g, optimizer.init(g), g))(gradient)
+    singular = np.linalg.svd(change["kernel"].reshape(18, 4), compute_uv=False)
+    assert 0.6 < singular.min() < singular.max() < 1.2  # Adam's are 2 and more.
+
+
+def test_a_muon_run_of_the_first_release_goes_on_as_it_did(tmp_path):
+    """The fixture has that release's checkpoint at step 6, and its log up to step 12."""
+    stored = FIXTURES / "run_muon"
+    shutil.copytree(stored, tmp_path / "run")
+    keys = {"model.channels": "2,1", "data.size": 8, "data.frames": 12, "eval.long_videos": 0}
+    keys |= {"train.optimizer": "muon", "train.learning_rate": 0.05, "train.weight_decay": 0.1}
+    run = bbjax.train("convlstm:smoke", tmp_path / "run", overrides=SMALL | keys, report=False)
+    assert [row["loss"] for row in run.log] == pytest.approx(
+        [r["loss"] for r in rows(stored)], 1e-3
+    )
+    assert run.log[:3] == rows(stored)[:3] and run.log[3] != rows(stored)[3]
 
 
 def test_a_run_slower_than_its_trial_still_ends_with_its_minutes(tmp_path, monkeypatch, caplog):

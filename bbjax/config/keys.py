@@ -146,7 +146,6 @@ class TrainSettings:
     tensorboard: bool = False
     remat: bool = False
     accumulate: int = 1
-    feed: str = "auto"
     symmetric: bool = False
     stages: tuple[dict[str, Any], ...] = ()
     schedule: str = "linear"
@@ -173,7 +172,6 @@ class TrainSettings:
         _one_of("train.optimizer", self.optimizer, "adam", "muon", "soap")
         _one_of("train.schedule", self.schedule, "linear", "one_cycle")
         _one_of("train.select", self.select, "rollout", "one_step", "last")
-        _one_of("train.feed", self.feed, "auto", "device", "host")
         require(
             self.batch_size % self.accumulate == 0,
             f"train.batch_size ({self.batch_size}) must be a multiple of train.accumulate "

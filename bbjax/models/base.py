@@ -6,6 +6,9 @@ from typing import Any
 import flax.linen as nn
 import flax.struct
 import jax
+import numpy as np
+
+from bbjax.errors import UserError
 
 Carry = Any
 Variables = dict[str, Any]
@@ -72,8 +75,23 @@ class Model(nn.Module):
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
         """Named `[N, H, W, channels]` states after the context; by default, those in the carry."""
         leaves = jax.tree.leaves(self.read(context, jax.random.key(0)))
-        maps = [leaf for leaf in leaves if getattr(leaf, "ndim", 0) == 4]
+        maps = [leaf for leaf in leaves if np.ndim(leaf) == 4]
         return {f"state {number}": state for number, state in enumerate(maps, 1)}
+
+    @nn.nowrap
+    def tied(self, params: Any) -> Any:
+        """The nearest weights that treat every direction alike, for `train.symmetric`."""
+        raise UserError("train.symmetric is for the paper's convolutional models")
+
+    @property
+    def advice(self) -> str:
+        """A sentence on what to try if a run learns nothing, with a space before it."""
+        return ""
+
+    @property
+    def cpu_pass_clips(self) -> int:
+        """If it `averages_clips`, how many at once fit a CPU's caches; 0 if it is no matter."""
+        return 0
 
     @property
     def min_context(self) -> int:

@@ -12,7 +12,7 @@ from bbjax.nn.convolution import Conv
 from bbjax.nn.gpu import forms
 from bbjax.nn.kernels.spectral import Packing, suits_spectral
 from bbjax.nn.products import Dense
-from bbjax.nn.rollout import Layout
+from bbjax.nn.rollout import Layout, PackedCell
 
 CellState = tuple[jax.Array, jax.Array]
 StackState = tuple[CellState, ...]
@@ -91,7 +91,7 @@ class LSTMCell(nn.Module):
         return (h, c), h
 
 
-class Stack(nn.Module):
+class Stack(PackedCell):
     """Cells on top of each other, which together are a cell again.
 
     Attributes:

@@ -15,7 +15,7 @@ Step = Callable[[Cell, Any, Any], tuple[Any, Any]]
 
 
 class Layout(NamedTuple):
-    """How a cell wants its arrays inside a scan. A module may offer one in a `layout` method.
+    """How a cell wants its arrays inside a scan.
 
     Attributes:
         pack: Moves an array into the layout.
@@ -26,6 +26,13 @@ class Layout(NamedTuple):
     pack: Callable[[jax.Array], jax.Array] = lambda array: array
     unpack: Callable[[jax.Array], jax.Array] = lambda array: array
     arguments: tuple[Any, ...] = ()
+
+
+class PackedCell(nn.Module):
+    """A cell that is quicker if a whole scan keeps its arrays in another layout."""
+
+    def layout(self, frame: jax.Array) -> Layout:
+        raise NotImplementedError
 
 
 def rollout(
@@ -95,8 +102,7 @@ def _prepared(cell: Cell, state: Any, frame: jax.Array) -> Layout:
     if module is not None and module.is_initializing():
         cell(state, frame)  # A scan can neither create running statistics nor pack absent weights.
         return Layout()
-    offered = getattr(cell, "layout", None)
-    return offered(frame) if callable(offered) else Layout()  # type: ignore[no-any-return]
+    return cell.layout(frame) if isinstance(cell, PackedCell) else Layout()
 
 
 def _scan(step: Step, cell: Cell, carry: Any, given: Any, steps: int, remat: bool) -> Any:

@@ -26,7 +26,7 @@ _FREE_KEYS = {
         "eval.samples",
     ),
     *("train.steps", "train.log_every", "train.checkpoint_every", "train.tensorboard"),
-    *("train.remat", "train.accumulate", "train.feed"),
+    *("train.remat", "train.accumulate"),
     *("train.spectral", "train.graphs", "train.unroll", "train.pad_channels", "train.fold_pixels"),
     *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),
 }

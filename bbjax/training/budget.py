@@ -11,7 +11,6 @@ from bbjax.datasets.base import Dataset
 from bbjax.runs.folder import FITTED
 from bbjax.runs.run_config import model_for
 from bbjax.training import devices
-from bbjax.training.allocator import keeping_memory
 from bbjax.training.dispatch import Dispatcher
 from bbjax.training.memory import explaining_exhaustion
 from bbjax.training.pipeline import pipeline_for
@@ -41,10 +40,9 @@ def fitted_to_minutes(settings: Settings, source: Dataset) -> Settings:
         dispatcher.run_to(dispatcher.step + count, lambda _: None, lambda: False)
         return devices.largest_anywhere(time.monotonic() - began)[0]
 
-    with keeping_memory():
-        timed(_WARM_STEPS)
-        while seconds < enough:
-            seconds, steps = seconds + timed(more := max(1, steps // 2)), steps + more
+    timed(_WARM_STEPS)
+    while seconds < enough:
+        seconds, steps = seconds + timed(more := max(1, steps // 2)), steps + more
     ratio = 60 * train.minutes * steps / seconds / train.steps
     fitted: dict[str, Any] = {name: _count(ratio * getattr(train, name)) for name in FITTED}
     if fitted["log_every"] >= 2 * _ROUND_STEPS:

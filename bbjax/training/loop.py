@@ -29,7 +29,6 @@ from bbjax.runs.programs import ONE_FUTURE, draws_at_random
 from bbjax.runs.run_config import model_for
 from bbjax.runs.trained import borrow_weights
 from bbjax.training import devices
-from bbjax.training.allocator import keeping_memory
 from bbjax.training.budget import refitted
 from bbjax.training.dispatch import Dispatcher
 from bbjax.training.memory import explaining_exhaustion, require_fitting
@@ -147,11 +146,7 @@ def _run_steps(
     validated: Callable[[Variables], dict[str, Any]],
 ) -> None:
     start, alone = dispatcher.step, jax.process_count() == 1
-    with (
-        checkpoints.saver(run.checkpoints) as save,
-        deferred_signals() as received,
-        keeping_memory(),
-    ):
+    with checkpoints.saver(run.checkpoints) as save, deferred_signals() as received:
         while dispatcher.step < end:
             # Several processes can agree to stop only at a pause.
             pause = min(end, _next_pause(dispatcher.step, start, train))
@@ -224,7 +219,7 @@ def _validated(
             "The model predicts NaN on validation videos: this checkpoint is never the best."
         )
     elif scores["stuck_on_black"]:
-        log.warning(STUCK_ON_BLACK + getattr(model, "advice", ""))
+        log.warning(STUCK_ON_BLACK + model.advice)
     return scores
 
 

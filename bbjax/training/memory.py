@@ -13,7 +13,7 @@ from bbjax.errors import UserError, require
 
 _ADVICE = (
     "set train.remat=True, or train.accumulate=2 or more to take the batch in parts; on a GPU, "
-    "train.feed=host and precision=bfloat16 help too"
+    "precision=bfloat16 helps too"
 )
 
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import optax
 
 from bbjax.config.keys import TrainSettings
-from bbjax.training.muon import muon
 from bbjax.training.soap import scale_by_soap
 
 
@@ -42,7 +41,12 @@ def make_optimizer(
     rate = make_schedule(train)
     optimizer: optax.GradientTransformation
     if train.optimizer == "muon":
-        optimizer = muon(rate, train.weight_decay)
+        optimizer = optax.contrib.muon(
+            rate,
+            weight_decay=train.weight_decay,
+            adam_b2=0.99,
+            muon_weight_dimension_numbers=_kernel_axes,
+        )
     elif train.optimizer == "soap":
         decay = optax.add_decayed_weights(train.weight_decay)
         optimizer = optax.chain(scale_by_soap(refresh), decay, optax.scale_by_learning_rate(rate))
@@ -54,3 +58,13 @@ def make_optimizer(
         optimizer = optax.adamw(rate, weight_decay=train.weight_decay)
     clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
     return optax.chain(clip, optimizer)
+
+
+def _kernel_axes(params: Any) -> Any:
+    """Each kernel as an inputs-by-outputs matrix. By itself, Muon leaves convolutions to Adam."""
+
+    def axes(path: Any, array: jax.Array) -> Any:
+        last, is_kernel = array.ndim - 1, path[-1].key == "kernel"
+        return optax.contrib.MuonDimensionNumbers(tuple(range(last)), last) if is_kernel else None
+
+    return jax.tree.map_with_path(axes, params)

@@ -60,11 +60,11 @@ def pipeline_for(source: Dataset, settings: Settings, mesh: Mesh, limit: int = 0
 def make_pipeline(
     videos: Trajectories, settings: Settings, mesh: Mesh, endless: Endless | None = None
 ) -> Pipeline:
-    """`train.feed` does not change the batches. With `endless`, the videos give only their form."""
-    batches, way = Batches(videos, settings), settings.train.feed
+    """With `endless`, the videos give only their shape and scale."""
+    batches = Batches(videos, settings)
     if endless:
         supply = _drawn(batches, endless, settings)
-    elif way == "device" or (way == "auto" and _fits(videos, mesh)):
+    elif _fits(videos, mesh):
         supply = _kept(batches, settings)
     else:
         supply = _sent(batches, settings)

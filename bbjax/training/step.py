@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 
-from bbjax.config.keys import Settings, TrainSettings
-from bbjax.errors import require
+from bbjax.config.keys import Settings
 from bbjax.models import init_variables
 from bbjax.models.base import Model, Variables
 from bbjax.nn import gpu
@@ -50,20 +49,13 @@ def fresh_variables(model: Model, settings: Settings) -> Variables:
     )
     if train.symmetric:
         params = variables["params"]
-        variables["params"] = jax.tree.map(_as_large_as, _tie_of(model, train)(params), params)
+        variables["params"] = jax.tree.map(_as_large_as, model.tied(params), params)
     return variables
 
 
 def _as_large_as(array: jax.Array, other: jax.Array) -> jax.Array:
     """A mean of random weights is smaller than they are, and would pass on too little."""
     return array * jnp.linalg.norm(other) / jnp.linalg.norm(array)
-
-
-def _tie_of(model: Any, train: TrainSettings) -> Callable[[Any], Any]:
-    if not train.symmetric:
-        return lambda params: params
-    require(hasattr(model, "tied"), "train.symmetric is for the paper's convolutional models")
-    return model.tied  # type: ignore[no-any-return]
 
 
 def initial_state(settings: Settings, variables: Variables) -> TrainState:
@@ -117,7 +109,8 @@ def make_steps(
 
 def _update(model: Model, settings: Settings, mesh: Mesh, refresh: bool | None) -> Update:
     train, optimizer = settings.train, make_optimizer(settings.train, refresh)
-    gradient_of, tie = make_gradient(model, train, mesh), _tie_of(model, train)
+    gradient_of = make_gradient(model, train, mesh)
+    tie = model.tied if train.symmetric else lambda params: params
 
     def update(state: TrainState, clips: jax.Array) -> tuple[TrainState, Scalars]:
         key = jax.random.fold_in(jax.random.key(settings.seed), state.step)

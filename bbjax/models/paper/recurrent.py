@@ -82,7 +82,6 @@ class Recurrent(Model):
 
     @property
     def advice(self) -> str:
-        """What to try if a run sticks."""
         tips = ["model.open_gates=True"] * (not self.open_gates) + ["model.readout=True"]
         return "" if self.readout else f" An LSTM may need {' or '.join(tips)}."
 
@@ -121,7 +120,6 @@ class Recurrent(Model):
 
     @nn.nowrap
     def tied(self, params: Any) -> Any:
-        """The nearest weights that treat every direction alike, for `train.symmetric`."""
         require(
             self.kernels and self.patch == 1 and not self.readout,
             "train.symmetric needs model.kernels, and neither model.patch nor model.readout",

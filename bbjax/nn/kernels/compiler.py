@@ -8,11 +8,8 @@ import jax
 
 
 def pass_clips(model: Any) -> int:
-    """How many clips to take at once; 0 if it is no matter.
-
-    A model that `averages_clips` may say, in `cpu_pass_clips`, how many fit a CPU's caches.
-    """
-    return getattr(model, "cpu_pass_clips", 0) if jax.default_backend() == "cpu" else 0
+    """How many clips to take at once; 0 if it is no matter."""
+    return model.cpu_pass_clips if jax.default_backend() == "cpu" else 0
 
 
 def jit_for(model: Any, function: Callable[..., Any], **arguments: Any) -> jax.stages.Wrapped:
