@@ -5,6 +5,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import bbjax
@@ -102,6 +103,60 @@ def test_a_muon_run_of_the_first_release_goes_on_as_it_did(tmp_path):
         [r["loss"] for r in rows(stored)], 1e-3
     )
     assert run.log[:3] == rows(stored)[:3] and run.log[3] != rows(stored)[3]
+
+
+class Mean(bbjax.Model):
+    """One weight, which starts at 0 and is best at 3."""
+
+    def setup(self):
+        self.value = self.param("value", lambda _: jnp.zeros(()))
+
+    def loss(self, clips, lesson):
+        return (self.value - 3) ** 2 / 2
+
+    def read(self, context, key):
+        return context[:, -1:]
+
+    def advance(self, carry, steps):
+        return carry, carry.repeat(steps, 1) * self.value
+
+
+def train_mean(folder, steps, optimizer=None, keys=None):
+    keys = (
+        SMALL | {"train.steps": steps, "train.log_every": 1, "eval.long_videos": 0} | (keys or {})
+    )
+    config = bbjax.base_config(Mean, "smoke", train={"select": "last"})
+    return bbjax.train(config, folder, overrides=keys, optimizer=optimizer, report=False)
+
+
+def test_a_users_optimiser_trains_resumes_and_loads(tmp_path):
+    optimizer = optax.inject_hyperparams(optax.sgd)(lambda step: 0.1 * (step + 1), momentum=0.5)
+    train_mean(tmp_path, 2, optimizer)
+    for wrong, message in [
+        (None, "give it again"),
+        (optax.adam, "takes an Optax optimiser"),
+        (optax.adam(0.1), "another optimiser"),
+        (optax.sgd(0.1), "another optimiser"),
+    ]:
+        with pytest.raises(bbjax.UserError, match=message):
+            train_mean(tmp_path, 3, wrong)
+    log = train_mean(tmp_path, 3, optimizer).log
+    # By hand: the momentum is 3, 4.2 and 3.96, so the weight goes to 0.3, 1.14 and 2.328.
+    assert [row["learning_rate"] for row in log] == pytest.approx([0.1, 0.2, 0.3])
+    assert [row["gradient_norm"] for row in log] == pytest.approx([3, 2.7, 1.86])
+    assert bbjax.load(tmp_path).variables["params"]["value"] == pytest.approx(2.328)
+
+
+def test_an_optimiser_may_search_a_line_and_keep_a_key(tmp_path):
+    optimizer = optax.chain(optax.add_noise(0.0, 1.0, jax.random.key(0)), optax.lbfgs())
+    train_mean(tmp_path, 1, optimizer)
+    assert train_mean(tmp_path, 3, optimizer).model.variables["params"]["value"] == pytest.approx(3)
+
+
+def test_the_log_has_the_schedules_rate_across_a_resume(tmp_path):
+    keys = {"train.warmup_steps": 4, "train.learning_rate": 0.4, "train.optimizer": "soap"}
+    log = [train_mean(tmp_path, steps, keys=keys).log for steps in (2, 3)][-1]
+    assert [row["learning_rate"] for row in log] == pytest.approx([0.1, 0.2, 0.3])
 
 
 def test_a_run_slower_than_its_trial_still_ends_with_its_minutes(tmp_path, monkeypatch, caplog):

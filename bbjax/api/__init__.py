@@ -51,6 +51,7 @@ def train(
     callback: Callable[[dict[str, Any]], object] | None = None,
     metrics: Mapping[str, MetricFunction] | None = None,
     report: bool = True,
+    optimizer: Any = None,
 ) -> FinishedRun:
     """Trains a model, or resumes its run, and scores it.
 
@@ -62,6 +63,7 @@ def train(
         callback: Gets each logged row. If it raises, the run stops at its last checkpoint.
         metrics: Further functions of predicted and true frames, which give `[N, T]`, by name.
         report: Whether to draw the report.
+        optimizer: Any Optax optimiser, in place of the config's. Give it again to resume.
 
     Returns:
         The run, with its `results`, its `model`, its `log` and its `folder`.
@@ -71,7 +73,7 @@ def train(
     """
     from bbjax.api.training import train
 
-    return train(config, workdir, data, overrides, callback, metrics, report)
+    return train(config, workdir, data, overrides, callback, metrics, report, optimizer)
 
 
 def evaluate(

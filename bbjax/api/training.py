@@ -6,18 +6,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import optax
+
 from bbjax.api.configs import Config, load_settings
 from bbjax.api.finished import FinishedRun
 from bbjax.api.inputs import Data, opened, warn_of_idle, with_data
 from bbjax.api.results import score_and_keep
 from bbjax.config.keys import Settings
 from bbjax.datasets.scaling import Scale
+from bbjax.errors import require
 from bbjax.evaluation.protocol import scorer_for
 from bbjax.metrics.base import MetricFunction
 from bbjax.runs import Run
 from bbjax.runs.trained import open_trained
 from bbjax.training import devices, loop
 from bbjax.training.budget import fitted_to_minutes
+from bbjax.training.optimizers import Custom
 from bbjax.training.progress import Callback
 
 
@@ -29,9 +33,11 @@ def train(
     callback: Callback | None,
     metrics: Mapping[str, MetricFunction] | None,
     report: bool,
+    optimizer: Custom,
 ) -> FinishedRun:
     """Of several processes, all train; the first alone holds the lock, speaks and scores."""
-    settings = load_settings(config, with_data(overrides, data))
+    custom = {"train.optimizer": "custom"} if optimizer is not None else {}
+    settings = load_settings(config, with_data({**(overrides or {}), **custom}, data))
     run = Run(workdir or Path("runs", settings.name.replace(":", "-")))
     first = devices.is_first_process()
     if not first:
@@ -41,6 +47,7 @@ def train(
     if "model.open_gates" in (overrides or {}) and kept_start:
         logging.getLogger(__name__).warning("model.open_gates has no effect on a stored run.")
     earlier = run.recipe() if run.config.is_file() else None
+    _require_optimizer(optimizer, settings, *[earlier.settings] if earlier else [])
     settings, source = opened(
         run.with_own_start(settings),
         data,
@@ -57,8 +64,8 @@ def train(
             run.require_compatible(settings)  # Another process may have got there meanwhile.
         devices.wait_for_others()
         if settings.train.minutes and not earlier:
-            settings = fitted_to_minutes(settings, source)
-        loop.train(model, settings, source, run, callback)
+            settings = fitted_to_minutes(settings, source, optimizer)
+        loop.train(model, settings, source, run, callback, optimizer)
         settings = run.with_own_start(settings)  # `train.minutes` may have changed the steps.
         predictor = open_trained(run.folder).predictor()
         devices.leave_cluster()
@@ -66,6 +73,18 @@ def train(
             score_and_keep(predictor, settings, source, run, metrics, report) if first else None
         )
     return FinishedRun(run.folder, predictor, scored)
+
+
+def _require_optimizer(optimizer: Custom, *configs: Settings) -> None:
+    require(
+        isinstance(optimizer, optax.GradientTransformation | None),
+        f"optimizer takes an Optax optimiser, such as optax.adamw(1e-3), not {optimizer!r:.60}",
+    )
+    require(
+        optimizer or all(settings.train.optimizer != "custom" for settings in configs),
+        "this run's optimiser is your own, and code is not stored: give it again, as "
+        "bbjax.train(..., optimizer=...)",
+    )
 
 
 def _borrowed(settings: Settings) -> Scale | None:

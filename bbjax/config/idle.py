@@ -13,6 +13,7 @@ def idle_keys(settings: Settings) -> dict[str, str]:
     simulated = [f"data.{name}" for name in (*_OF_SIMULATION, *data.options)]
     of_files = _OF_RECORDINGS + _OF_READING * (not data.test_path)
     cycled = ["train.warmup_steps", "train.decay_fraction"]
+    of_optimizer = [*cycled, "train.learning_rate", "train.schedule", "train.weight_decay"]
     rules = [
         (data.path, [*simulated, "train.clip_start"], "beside data.path"),
         (data.path and not data.noise, ["data.seed"], "beside data.path"),
@@ -20,6 +21,7 @@ def idle_keys(settings: Settings) -> dict[str, str]:
         (data.validation_path, ["data.validation_share"], "beside data.validation_path"),
         (data.test_path, ["data.test_share"], "beside data.test_path"),
         (train.regime in ("forced", "blind"), ["train.level_steps"], f"when {train.regime}"),
+        (train.optimizer == "custom", of_optimizer, "beside an optimizer of your own"),
         (train.schedule == "one_cycle", cycled, "in one cycle"),
         (train.regime != "curriculum", ["train.placement"], "without a curriculum"),
         (not settings.eval.long_videos, ["eval.long_steps"], "with no eval.long_videos"),

@@ -169,7 +169,7 @@ class TrainSettings:
         _one_of("train.regime", self.regime, *_REGIMES)
         _one_of("train.placement", self.placement, "last", "random")
         _one_of("train.clip_start", self.clip_start, "first", "random")
-        _one_of("train.optimizer", self.optimizer, "adam", "muon", "soap")
+        _one_of("train.optimizer", self.optimizer, "adam", "muon", "soap", "custom")
         _one_of("train.schedule", self.schedule, "linear", "one_cycle")
         _one_of("train.select", self.select, "rollout", "one_step", "last")
         require(

@@ -62,14 +62,30 @@ def _restore(folder: Path, step: int, target: dict[str, Any]) -> dict[str, Any]:
     request = ocp.args.PyTreeRestore(target, restore_args=arguments, partial_restore=True)
     registry = ocp.type_handlers.create_type_handler_registry((jax.Array, _OneAtATime()))
     reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=registry))
-    restored: dict[str, Any] = reader.restore(folder.absolute() / str(step) / "default", request)
-    jax.tree.map(_require_same_shape, target, restored)
+    path = folder.absolute() / str(step) / "default"
+    if "optimizer" in target:  # A partial restore would take a part of another's state.
+        stored = reader.metadata(path).item_metadata["optimizer"]  # type: ignore[index]
+        require(
+            _names(stored) == _names(target["optimizer"]),
+            "the checkpoint is of another optimiser or model: resume with those that it began with",
+        )
+    restored: dict[str, Any] = jax.tree.map(_like, target, reader.restore(path, request))
     return restored
 
 
-def _require_same_shape(expected: Any, found: Any) -> None:
+def _names(tree: Any) -> set[str]:
+    return {
+        jax.tree_util.keystr(at, simple=True, separator="/")
+        for at, _ in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _like(expected: Any, found: Any) -> jax.Array:
+    if jax.dtypes.issubdtype(expected.dtype, jax.dtypes.prng_key):  # Stored as plain numbers.
+        found = jax.random.wrap_key_data(found)
     if not isinstance(found, jax.Array) or expected.shape != found.shape:
         raise UserError("the checkpoint does not fit the model: has the model's code changed?")
+    return found
 
 
 def _stored_error(folder: Path, step: int) -> float:

@@ -13,6 +13,7 @@ from bbjax.runs.run_config import model_for
 from bbjax.training import devices
 from bbjax.training.dispatch import Dispatcher
 from bbjax.training.memory import explaining_exhaustion
+from bbjax.training.optimizers import Custom
 from bbjax.training.pipeline import pipeline_for
 from bbjax.training.step import fresh_state
 
@@ -26,12 +27,15 @@ _WARM_STEPS = 6  # The first are slower: memory is new, and SOAP refreshes in ea
 
 
 @explaining_exhaustion()
-def fitted_to_minutes(settings: Settings, source: Dataset) -> Settings:
+def fitted_to_minutes(settings: Settings, source: Dataset, custom: Custom = None) -> Settings:
     """Times a trial that is thrown away. Levels, logs and saves keep their share of the run."""
     train, mesh = settings.train, devices.training_mesh(settings.train)
     model = model_for(settings, train.cropped(source.frame_shape), source.scale)
-    batches, state = pipeline_for(source, settings, mesh, _FEW_VIDEOS), fresh_state(model, settings)
-    dispatcher = Dispatcher(model, settings, mesh, batches, state)
+    batches, state = (
+        pipeline_for(source, settings, mesh, _FEW_VIDEOS),
+        fresh_state(model, settings, custom),
+    )
+    dispatcher = Dispatcher(model, settings, mesh, batches, state, custom)
     dispatcher.start_from(state)
     enough, steps, seconds = min(_LONGEST_TRIAL_SECONDS, _TRIAL_SHARE * 60 * train.minutes), 0, 0.0
 

@@ -13,6 +13,7 @@ from bbjax.models.base import Model
 from bbjax.training import pipeline, soap
 from bbjax.training.devices import replicated, spread
 from bbjax.training.memory import require_room
+from bbjax.training.optimizers import Custom
 from bbjax.training.step import TrainState, make_steps
 
 _DISPATCH_SECONDS = 0.5  # Short enough that the progress bar and Ctrl-C stay prompt.
@@ -35,15 +36,16 @@ class Dispatcher:
         mesh: Mesh,
         batches: pipeline.Pipeline,
         state: TrainState,
+        custom: Custom = None,
     ) -> None:
         self._model, self._batches, self._mesh, self._burst = model, batches, mesh, 1
-        self.settings = settings
+        self.settings, self._custom = settings, custom
         self._scalars: list[dict[str, Any]] = []
         self._shapes = jax.tree.map(
             lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=replicated(mesh)),
             state,
         )
-        self._steps = make_steps(model, settings, mesh, batches.cut)
+        self._steps = make_steps(model, settings, mesh, batches.cut, custom)
         # On a GPU the host picks the steps at which SOAP refreshes. A CPU would only compile twice.
         self._picks = settings.train.optimizer == "soap" and pipeline.steps_in_a_dispatch() > 1
         self._programs: dict[tuple[int, bool | None], jax.stages.Compiled] = {}
@@ -56,7 +58,7 @@ class Dispatcher:
     def follow(self, settings: Settings) -> None:
         """Compiles again, for a schedule of another length."""
         self.settings = settings
-        self._steps = make_steps(self._model, settings, self._mesh, self._batches.cut)
+        self._steps = make_steps(self._model, settings, self._mesh, self._batches.cut, self._custom)
         for count, refresh in self._programs:
             self._compile(count, refresh)
 

@@ -32,6 +32,7 @@ from bbjax.training import devices
 from bbjax.training.budget import refitted
 from bbjax.training.dispatch import Dispatcher
 from bbjax.training.memory import explaining_exhaustion, require_fitting
+from bbjax.training.optimizers import Custom
 from bbjax.training.pipeline import pipeline_for
 from bbjax.training.progress import Callback, Progress
 from bbjax.training.signals import deferred_signals
@@ -82,16 +83,21 @@ def _model_of(settings: Settings, source: Dataset) -> Model:
 
 @explaining_exhaustion()
 def train(
-    model: Model, settings: Settings, source: Dataset, run: Run, callback: Callback | None = None
+    model: Model,
+    settings: Settings,
+    source: Dataset,
+    run: Run,
+    callback: Callback | None = None,
+    custom: Custom = None,
 ) -> None:
     """Brings a locked run up to `train.steps`, from its latest checkpoint if it has one."""
     first = stages_of(settings)[0].settings
-    shapes = jax.eval_shape(lambda: initial_state(first, fresh_variables(model, first)))
+    shapes = jax.eval_shape(lambda: initial_state(first, fresh_variables(model, first), custom))
     state = checkpoints.restore_latest(run.checkpoints, shapes)
     start, steps = int(state.step) if state else 0, settings.train.steps
     if not state and settings.train.init_from:
         own = fresh_state(model, first).variables
-        state = initial_state(settings, borrow_weights(own, settings.train.init_from))
+        state = initial_state(settings, borrow_weights(own, settings.train.init_from), custom)
     if start <= steps and devices.is_first_process():
         write_text(
             run.config,
@@ -113,14 +119,14 @@ def train(
     with Progress(run, settings, start, mesh.size, callback) as progress:
         # Fresh weights are drawn while the videos load and the step compiles.
         pool = progress.enter_context(ThreadPoolExecutor(1))
-        drawing = [] if state else [pool.submit(fresh_state, model, first)]
+        drawing = [] if state else [pool.submit(fresh_state, model, first, custom)]
         progress.mse = _customary_mse(source, held)
         for _, end, stage in stages_of(settings):
             if end > start:
                 videos = source.variant(stage.data)
                 batches = pipeline_for(videos, stage, mesh)
                 learner = model_for(stage, stage.train.cropped(videos.frame_shape), videos.scale)
-                dispatcher = Dispatcher(learner, stage, mesh, batches, shapes)
+                dispatcher = Dispatcher(learner, stage, mesh, batches, shapes, custom)
                 dispatcher.start_from(state or drawing.pop().result())
                 del state  # On several devices it would be one more copy of the weights.
                 progress.frames_per_step = stage.train.batch_size * stage.train.clip_frames

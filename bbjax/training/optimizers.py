@@ -9,6 +9,8 @@ import optax
 from bbjax.config.keys import TrainSettings
 from bbjax.training.soap import scale_by_soap
 
+Custom = optax.GradientTransformation | None  # What `bbjax.train` was given as its `optimizer`.
+
 
 def make_schedule(train: TrainSettings) -> optax.Schedule:
     """The learning rate rises, holds, then falls to zero at the last step; or runs one cycle."""
@@ -36,11 +38,14 @@ def _cycle(steps: int, first: float, turn: float, last: float) -> optax.Schedule
 
 
 def make_optimizer(
-    train: TrainSettings, refresh: bool | None = None
-) -> optax.GradientTransformation:
+    train: TrainSettings, custom: Custom = None, refresh: bool | None = None
+) -> optax.GradientTransformationExtraArgs:
+    """`train.clip_norm`, then the user's optimiser or the one that the config names."""
     rate = make_schedule(train)
     optimizer: optax.GradientTransformation
-    if train.optimizer == "muon":
+    if custom:
+        optimizer = custom
+    elif train.optimizer == "muon":
         optimizer = optax.contrib.muon(
             rate,
             weight_decay=train.weight_decay,
@@ -58,6 +63,15 @@ def make_optimizer(
         optimizer = optax.adamw(rate, weight_decay=train.weight_decay)
     clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
     return optax.chain(clip, optimizer)
+
+
+def learning_rate(train: TrainSettings, step: jax.Array, state: Any) -> dict[str, Any]:
+    """For the log. A user's optimiser shows its rate only under `optax.inject_hyperparams`."""
+    if train.optimizer != "custom":
+        return {"learning_rate": make_schedule(train)(step)}
+    found = optax.tree.get_all_with_path(state, "learning_rate")
+    rates = [rate for _, rate in found if isinstance(rate, jax.Array)]
+    return {"learning_rate": rates[0]} if rates else {}
 
 
 def _kernel_axes(params: Any) -> Any:

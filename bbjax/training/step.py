@@ -16,7 +16,7 @@ from bbjax.nn import gpu
 from bbjax.nn.kernels.compiler import brisk, jit_for, quick_to_compile
 from bbjax.training.devices import replicated
 from bbjax.training.gradient import Scalars, make_gradient
-from bbjax.training.optimizers import make_optimizer
+from bbjax.training.optimizers import Custom, learning_rate, make_optimizer
 from bbjax.training.regimes import lesson_for
 
 
@@ -58,25 +58,28 @@ def _as_large_as(array: jax.Array, other: jax.Array) -> jax.Array:
     return array * jnp.linalg.norm(other) / jnp.linalg.norm(array)
 
 
-def initial_state(settings: Settings, variables: Variables) -> TrainState:
+def initial_state(settings: Settings, variables: Variables, custom: Custom = None) -> TrainState:
     params = variables["params"]
-    raw_params = jax.tree.map(jnp.copy, params) if settings.train.average else None
-    return TrainState(
-        jnp.int32(0), variables, raw_params, make_optimizer(settings.train).init(params)
-    )
+    optimizer = make_optimizer(settings.train, custom)
+    own = params if settings.train.average else None, optimizer.init(params)
+    return TrainState(jnp.int32(0), variables, *jax.tree.map(jnp.copy, own))  # A step uses each up.
 
 
-def fresh_state(model: Model, settings: Settings) -> TrainState:
+def fresh_state(model: Model, settings: Settings, custom: Custom = None) -> TrainState:
     """This runs once, so optimising its program would take far longer than it saves."""
 
     def fresh() -> TrainState:
-        return initial_state(settings, fresh_variables(model, settings))
+        return initial_state(settings, fresh_variables(model, settings), custom)
 
     return jax.jit(fresh, compiler_options=quick_to_compile())()  # type: ignore[no-any-return]
 
 
 def make_steps(
-    model: Model, settings: Settings, mesh: Mesh, cut: Callable[[Any, Any], jax.Array]
+    model: Model,
+    settings: Settings,
+    mesh: Mesh,
+    cut: Callable[[Any, Any], jax.Array],
+    custom: Custom = None,
 ) -> jax.stages.Wrapped:
     """Returns `(state, stored, requests, count, refresh) -> (state, scalars)`: one dispatch.
 
@@ -89,7 +92,7 @@ def make_steps(
     def run(
         state: TrainState, stored: Any, requests: Any, count: int, refresh: bool | None = None
     ) -> Any:
-        update = _update(model, settings, mesh, refresh)
+        update = _update(model, settings, mesh, make_optimizer(train, custom, refresh))
 
         def one(state: TrainState, request: Any) -> Any:
             with gpu.using(forms):
@@ -107,8 +110,10 @@ def make_steps(
     return jit_for(model, run, compiler_options=options, **placing)
 
 
-def _update(model: Model, settings: Settings, mesh: Mesh, refresh: bool | None) -> Update:
-    train, optimizer = settings.train, make_optimizer(settings.train, refresh)
+def _update(
+    model: Model, settings: Settings, mesh: Mesh, optimizer: optax.GradientTransformationExtraArgs
+) -> Update:
+    train = settings.train
     gradient_of = make_gradient(model, train, mesh)
     tie = model.tied if train.symmetric else lambda params: params
 
@@ -116,11 +121,22 @@ def _update(model: Model, settings: Settings, mesh: Mesh, refresh: bool | None) 
         key = jax.random.fold_in(jax.random.key(settings.seed), state.step)
         lesson = lesson_for(train, state.step, key)
         params = state.raw_params if train.average else state.variables["params"]
+
+        def at(params: Any) -> tuple[Scalars, Any, Variables]:
+            return gradient_of(state.variables | {"params": params}, clips, lesson)
+
         with jax.default_matmul_precision(settings.precision):
-            scalars, gradient, updated = gradient_of(
-                state.variables | {"params": params}, clips, lesson
-            )
-            changes, optimizer_state = optimizer.update(tie(gradient), state.optimizer, params)
+            scalars, gradient, updated = at(params)
+            gradient = tie(gradient)
+            # Some of Optax's optimisers ask for these, to search a line or to notice a plateau.
+            more = {
+                "value": scalars["loss"],
+                "grad": gradient,
+                "value_fn": lambda p: at(p)[0]["loss"],
+            }
+            changes, optimizer_state = optimizer.update(gradient, state.optimizer, params, **more)
+        logged = learning_rate(train, state.step, optimizer_state)
+        scalars = logged | {"gradient_norm": optax.tree.norm(gradient)} | scalars
         kept = params = tie(optax.apply_updates(params, changes))
         if train.average:
             # Early on the average is short, or the initial weights would linger in it.
