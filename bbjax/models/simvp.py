@@ -15,10 +15,21 @@ from bbjax.nn.blocks import BlockCarry, rollout_blocks
 from bbjax.nn.convolution import Conv, on_cpu
 from bbjax.nn.kernels.depthwise import cpu_depthwise, plain_depthwise
 from bbjax.nn.patches import depth_to_space, space_to_depth
+from bbjax.nn.products import uniform_within
 
 _STRIDES = (1, 2, 1, 2)
 _EPSILON = 1e-5
 _gelu = functools.partial(nn.gelu, approximate=False)
+# OpenSTL's initial weights: of the encoder and the decoder, and of the blocks.
+_SMALL = nn.initializers.normal(0.02)
+_BY_FAN_OUT = nn.initializers.variance_scaling(2, "fan_out", "normal")
+_Pointwise = functools.partial(Conv, size=1, kernel_init=_BY_FAN_OUT)
+
+
+def _projected(x: jax.Array, width: int, name: str) -> jax.Array:
+    """A 1 x 1 convolution that starts as PyTorch's does."""
+    init = uniform_within(x.shape[-1] ** -0.5)
+    return Conv(width, 1, init, init, name=name)(x)
 
 
 class Depthwise(nn.Module):
@@ -30,7 +41,7 @@ class Depthwise(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = (self.size, self.size, 1, x.shape[-1])
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+        kernel = self.param("kernel", nn.initializers.normal(2**0.5 / self.size), shape)
         bias = self.param("bias", nn.initializers.zeros, shape[-1:])
         form = cpu_depthwise if on_cpu() else plain_depthwise
         return form(x, kernel, self.dilation) + bias.reshape(1, 1, 1, -1)
@@ -45,7 +56,7 @@ class Stage(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = Conv(self.width * self.growth**2, 3, stride=self.stride, name="conv")(x)
+        x = Conv(self.width * self.growth**2, 3, _SMALL, stride=self.stride, name="conv")(x)
         x = depth_to_space(x, self.growth, tuple(self.growth * side for side in x.shape[1:3]))
         return nn.silu(nn.GroupNorm(2, epsilon=_EPSILON, name="norm")(x))
 
@@ -68,15 +79,15 @@ class Block(nn.Module):
     @nn.nowrap
     def _attention(self, x: jax.Array) -> jax.Array:
         width = x.shape[-1]
-        near = Depthwise(5, name="near")(_gelu(Conv(width, 1, name="attention_in")(x)))
+        near = Depthwise(5, name="near")(_gelu(_Pointwise(width, name="attention_in")(x)))
         far = Depthwise(7, dilation=3, name="far")(near)
-        value, gate = jnp.split(Conv(2 * width, 1, name="gate")(far), 2, axis=-1)
-        return Conv(width, 1, name="attention_out")(value * nn.sigmoid(gate)) + x
+        value, gate = jnp.split(_Pointwise(2 * width, name="gate")(far), 2, axis=-1)
+        return _Pointwise(width, name="attention_out")(value * nn.sigmoid(gate)) + x
 
     @nn.nowrap
     def _mlp(self, x: jax.Array) -> jax.Array:
-        wide = Conv(self.expansion * x.shape[-1], 1, name="mlp_in")(x)
-        return Conv(x.shape[-1], 1, name="mlp_out")(_gelu(Depthwise(3, name="mlp_mix")(wide)))
+        wide = _Pointwise(self.expansion * x.shape[-1], name="mlp_in")(x)
+        return _Pointwise(x.shape[-1], name="mlp_out")(_gelu(Depthwise(3, name="mlp_mix")(wide)))
 
 
 class SimVP(Model):
@@ -161,13 +172,13 @@ class SimVP(Model):
         x, maps = jax.lax.collapse(x, 3), []
         for index, drop in enumerate(np.linspace(self.drop, 0, self.blocks).tolist()):
             maps.append(x := Block(self.expansion, drop, name=f"block_{index}")(x, training))
-            x = x if index else Conv(self.hidden, 1, name="narrow")(x)
-        x = Conv(self.window * self.width, 1, name="widen")(x)
+            x = x if index else _projected(x, self.hidden, "narrow")
+        x = _projected(x, self.window * self.width, "widen")
         x = jax.lax.collapse(jnp.moveaxis(x.reshape(*x.shape[:3], self.window, -1), 3, 1), 0, 2)
         for index, growth in enumerate(_STRIDES[:0:-1]):
             x = Stage(self.width, growth=growth, name=f"decoder_{index}")(x)
         x = Stage(self.width, name="decoder_3")(x[:, : first.shape[1], : first.shape[2]] + first)
-        x = Conv(self.frame_shape[-1] * self.patch**2, 1, name="readout")(x)
+        x = _projected(x, self.frame_shape[-1] * self.patch**2, "readout")
         return depth_to_space(x, self.patch, self.frame_shape).reshape(frames.shape), maps
 
     def _window(self, context: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from bbjax.nn.convolution import Conv
 from bbjax.nn.gpu import forms
 from bbjax.nn.kernels.spectral import Packing, suits_spectral
-from bbjax.nn.products import Dense
+from bbjax.nn.products import Dense, uniform_within
 from bbjax.nn.rollout import Layout, PackedCell
 
 CellState = tuple[jax.Array, jax.Array]
@@ -21,13 +21,6 @@ Linear = Callable[[jax.Array], jax.Array]
 # For i, f, o and g. From half-shut gates, a layer whose `h` is the frame learns to paint a flat one
 # with its gates alone, and the layers below then get no gradient.
 _OPEN_BIASES = (3.0, 0.0, 4.0, -1.0)
-
-
-def _uniform_within(bound: float) -> nn.initializers.Initializer:
-    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> jax.Array:
-        return jax.random.uniform(key, shape, dtype, -bound, bound)
-
-    return init  # type: ignore[return-value]
 
 
 def _open_gates(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
@@ -81,7 +74,7 @@ class LSTMCell(nn.Module):
             return (h, c), h
         joined, width = jnp.concatenate([x, h], axis=-1), h.shape[-1]
         fan_in = width if self.kernel is None else self.kernel**2 * joined.shape[-1]
-        init = _uniform_within(fan_in**-0.5)
+        init = uniform_within(fan_in**-0.5)
         bias_init: Any = _open_gates if self.open_gates else _lifted(init, self.lift)
         if self.kernel is None:
             gates = Dense(4 * width, init, bias_init, name="gates")(joined)

@@ -1,5 +1,7 @@
 """Matrix products at the precision that the `precision` setting asks for."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -18,6 +20,13 @@ def operands(*arrays: jax.Array) -> tuple[jax.Array, ...]:
 def product(left: jax.Array, right: jax.Array) -> jax.Array:
     """`left @ right`, summed in float32."""
     return jnp.matmul(*operands(left, right), preferred_element_type=jnp.float32)
+
+
+def uniform_within(bound: float) -> nn.initializers.Initializer:
+    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return init  # type: ignore[return-value]
 
 
 class Dense(nn.Module):
