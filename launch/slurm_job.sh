@@ -32,6 +32,9 @@ as_task() {
   exec "$@" --process-id="$SLURM_PROCID"
 }
 
+# From Slurm 22.05 to 23.02, srun would give each task one core, whatever the job has.
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+
 # NCCL cannot reach a neighbour's GPU if Slurm hides it.
 SLURM_GPU_BIND=none srun bash -c "$(declare -f as_task)"'; as_task "$@"' bash \
   "${PYTHON:-python3}" -m bbjax.main train --config="$config" --workdir="$workdir" "${@:3}" \

@@ -40,10 +40,14 @@ def on_devices(count, *arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=HUNG_SECONDS, env=env)
 
 
-def two_processes(*arguments):
+def free_address():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        shared = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"]
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def two_processes(*arguments):
+    shared = [f"--coordinator={free_address()}", "--processes=2"]
     commands = (
         [*BBJAX, *arguments, *shared, f"--process-id={number}", "--noreport"] for number in (0, 1)
     )
@@ -95,20 +99,21 @@ def test_as_many_devices_train_as_divide_the_batch(processes, each, train, used,
     ("tasks", "visible", "shares"),
     [(4, "0,1,2,3", "0 1 2 3"), (2, "0,1,2,3", "0,1 2,3"), (1, "0,1", "all"), (2, "0", "all all")],
 )
-def test_slurms_tasks_divide_a_nodes_gpus(tasks, visible, shares, tmp_path):
+def test_slurms_tasks_divide_a_nodes_gpus_and_keep_their_cores(tasks, visible, shares, tmp_path):
     stand_ins = {
         "scontrol": "echo localhost",
         "srun": f'for n in $(seq 0 {tasks - 1}); do SLURM_PROCID=$n SLURM_LOCALID=$n "$@"; done',
-        "python": 'echo "${JAX_LOCAL_DEVICE_IDS:-all}"',
+        "python": 'echo "${JAX_LOCAL_DEVICE_IDS:-all}/$SRUN_CPUS_PER_TASK"',
     }
     for name, line in stand_ins.items():
         (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{line}\n")
         (tmp_path / name).chmod(0o755)
     job = {"SLURM_NTASKS": str(2 * tasks), "SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_ID": "7"}
     job |= {"SLURM_JOB_NODELIST": "a", "CUDA_VISIBLE_DEVICES": visible, "PYTHON": "python"}
+    job["SLURM_CPUS_PER_TASK"] = "8"
     job["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
     printed = subprocess.check_output([ROOT / "launch/slurm_job.sh", "a", "b"], env=job, text=True)
-    assert printed.split() == shares.split()
+    assert printed.split() == [f"{share}/8" for share in shares.split()]
 
 
 def test_two_processes_resume_one_devices_run_stop_together_and_finish_it(cli, tmp_path):
@@ -130,6 +135,17 @@ def test_two_processes_resume_one_devices_run_stop_together_and_finish_it(cli, t
     assert ["Step 200" in text or "Results" in text for text in printed] == [True, False]
     assert results(tmp_path / "two")["devices"] == 2
     assert_same_run(tmp_path / "two", tmp_path / "one")
+
+
+def test_sigterm_still_reaches_its_handler_once_a_cluster_is_joined():
+    code = f"""
+import os, signal
+from bbjax.training.devices import join_cluster
+signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+join_cluster({free_address()!r}, 1, 0)
+signal.raise_signal(signal.SIGTERM)
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=HUNG_SECONDS).returncode == 7
 
 
 @pytest.mark.parametrize(

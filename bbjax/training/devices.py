@@ -2,6 +2,7 @@
 
 import logging
 import math
+import signal
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bbjax.config.keys import TrainSettings
 from bbjax.errors import require
+from bbjax.training.signals import handling_signals
 
 log = logging.getLogger(__name__)
 
@@ -89,14 +91,16 @@ def join_cluster(coordinator: str, processes: int, process_id: int) -> None:
     require(0 <= process_id < processes, "--process-id must be from 0 up to --processes")
     host, _, port = coordinator.rpartition(":")
     require(host and port.isdecimal(), f"--coordinator takes HOST:PORT, not {coordinator!r}")
-    jax.distributed.initialize(
-        coordinator,
-        processes,
-        process_id,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator if host in ("localhost", "127.0.0.1") else None,
-        shutdown_timeout_seconds=_SECONDS_TO_LEAVE,
-    )
+    # JAX takes SIGTERM over, and no handler of Python's could run while it waits for the others.
+    with handling_signals(signal.SIG_DFL, signal.SIGTERM):
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=coordinator if host in ("localhost", "127.0.0.1") else None,
+            shutdown_timeout_seconds=_SECONDS_TO_LEAVE,
+        )
 
 
 def leave_cluster() -> None:

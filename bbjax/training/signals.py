@@ -4,17 +4,24 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def handling_signals(handler: Any, *numbers: int) -> Iterator[None]:
+    """Only the main thread can set a handler. The earlier ones are set again at the end."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if on_main_thread}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[list[int]]:
     """Collects Ctrl-C and SIGTERM, so that the caller can save before it stops."""
     received: list[int] = []
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    previous = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
-    try:
+    with handling_signals(lambda number, _: received.append(number), signal.SIGINT, signal.SIGTERM):
         yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
