@@ -52,7 +52,7 @@ def bare(tmp_path_factory):
             for file in importlib.metadata.files(name):
                 if file.suffix != ".pyc" and file.parts[0] != "..":
                     wheel.write(file.locate(), file)
-    for absent in ("ml_collections", "natsort", "imageio_ffmpeg", "tensorflow_datasets", "PIL"):
+    for absent in ("ml_collections", "natsort", "av", "tensorflow_datasets", "PIL"):
         assert not (site / absent).exists()
     given = {"PYTHON": str(python / "bin/python"), "WHEELS": str(wheels), "REHEARSE": "1"}
 

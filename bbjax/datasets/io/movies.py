@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bbjax.datasets.io.images import on_black
+from bbjax.datasets.io.pixels import ORIENTATIONS, on_black, upright
 from bbjax.datasets.io.stored import Request, Stored
 from bbjax.errors import require
 
@@ -38,11 +38,10 @@ def _decoded(path: Path, request: Request) -> Iterator[Any]:
         av.open(file, "r", options={"protocol_whitelist": "none"}) as movie,
     ):
         require(movie.streams.video, f"{path} holds no pictures")
-        stream, end, count, dropped = movie.streams.video[0], 0.0, 0, 0
+        stream, end, count = movie.streams.video[0], 0.0, 0
         expected = request.last or max(1, _promised_frames(movie, stream))
         for packet in movie.demux():
             require(not packet.is_corrupt, f"{path} is cut short or damaged, after {count} frames")
-            dropped += packet.stream is stream and packet.is_discard  # Those before a trim.
             start = packet.dts if packet.pts is None else packet.pts
             if start is not None:
                 end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
@@ -63,7 +62,8 @@ def _decoded(path: Path, request: Request) -> Iterator[Any]:
                 count += 1
         # Sound may outlast the pictures, so it is the end of all the streams that has to be there.
         rate = float(stream.average_rate or 25)
-        promised = max((movie.duration or 0) / av.time_base, (stream.frames - dropped) / rate)
+        listed = 0 if "mov" in movie.format.name else stream.frames  # It counts trimmed ones too.
+        promised = max((movie.duration or 0) / av.time_base, listed / rate)
         require(
             count and end >= 0.99 * promised - 2 / rate,
             f"{path} is cut short: it has {end:.2f} of its {promised:.2f} seconds",
@@ -80,4 +80,11 @@ def _pixels(frame: Any) -> np.ndarray:
     deep, clear = max(part.bits for part in parts) > 8, any(part.is_alpha for part in parts)
     form = [["rgb24", "rgba"], ["rgb48le", "rgba64le"]][deep][clear]
     pixels = frame.to_ndarray(format=form)
-    return np.rot90(on_black(pixels), round(frame.rotation / 90))
+    pixels = on_black(pixels) if clear else pixels
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return pixels
+    # A stored (x, y) is shown at (a x + c y, b x + d y).
+    (a, b), (c, d) = np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2].tolist()
+    turned = abs(b) > abs(a)
+    down, right = (b, c) if turned else (d, a)
+    return upright(pixels, ORIENTATIONS.index((turned, down < 0, right < 0)) + 1)

@@ -66,17 +66,24 @@ def infer_range(by_file: dict[str, Values], flag: str, overshoot: bool = False) 
     limits = usual_range(values, overshoot)
     if limits is None:
         raise UserError(
-            f"{values.dtype} values from {values.low:g} to {values.high:g} leave black and white "
-            f"unclear: give them, as in {values.as_flag(flag)}"
+            f"{values.dtype} values from {values.low:g} to {values.high:g} are not on a picture's "
+            f"usual scale: give {_remedies(values, flag)}"
         )
     lit = {name: own for name, own in by_file.items() if own.kind == "floats" and own.high > 0}
     for name, own in lit.items():
         require(
             usual_range(own, overshoot) in (limits, None),
             f"{name} runs from {own.low:g} to {own.high:g}, but other files from {values.low:g} to "
-            f"{values.high:g}: rescale it or, if all are on one scale, give {values.as_flag(flag)}",
+            f"{values.high:g}: rescale it or, if all are on one scale, "
+            f"give {_remedies(values, flag)}",
         )
     return limits
+
+
+def _remedies(values: Values, flag: str) -> str:
+    if not flag.endswith("data."):  # Only a config has a scale to fit.
+        return values.as_flag(flag)
+    return f"{flag}scale=auto for a physical field, or {values.as_flag(flag)} for pictures"
 
 
 def together(by_file: dict[str, Values]) -> Values:

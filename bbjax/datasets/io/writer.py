@@ -1,24 +1,22 @@
 """Streams videos to `.npy`, `.gif` or `.mp4`, holding one piece in memory at a time."""
 
 import math
-import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bbjax.datasets.trajectories import to_bytes
-from bbjax.errors import require
+from bbjax.errors import UserError, require
 from bbjax.files import replacing
 
 MOVIES = (".gif", ".mp4")
 MAX_MOVIE_VIDEOS = 16
 _FRAMES_PER_SECOND = 25
-_PALETTE_PER_FRAME = (
-    "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-)
+# H.273's codes. Without them a player guesses the colour space from the frame's size.
+_SRGB_AS_BT709 = {"colorspace": 1, "color_primaries": 1, "color_trc": 13, "color_range": 1}
 
 
 class Piece(NamedTuple):
@@ -39,7 +37,10 @@ def write_videos(path: Path, shape: tuple[int, ...], pieces: Iterable[Piece]) ->
         f"of {shape[-1]}; write .npy",
     )
     with replacing(path) as temporary:
-        (_write_npy if suffix == ".npy" else _write_movie)(temporary, shape, pieces)
+        try:
+            (_write_npy if suffix == ".npy" else _write_movie)(temporary, shape, pieces)
+        except OSError as error:
+            raise UserError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def _write_npy(path: Path, shape: tuple[int, ...], pieces: Iterable[Piece]) -> None:
@@ -53,10 +54,12 @@ def _write_npy(path: Path, shape: tuple[int, ...], pieces: Iterable[Piece]) -> N
                 file.write(frames.astype("<f4").tobytes())
 
 
-def _side_by_side(shape: tuple[int, ...], pieces: Iterable[Piece]) -> Iterator[np.ndarray]:
+def _side_by_side(
+    shape: tuple[int, ...], pieces: Iterable[Piece], folder: Path
+) -> Iterator[np.ndarray]:
     """The movie's frames. One video may be finished before another starts, so they wait on disk."""
     count, size = math.prod(shape[:-4]), math.prod(shape[-3:])
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(dir=folder) as file:
         for piece in pieces:
             for index, frames in enumerate(to_bytes(piece.frames), piece.video):
                 for time, frame in enumerate(frames, piece.frame):
@@ -65,28 +68,41 @@ def _side_by_side(shape: tuple[int, ...], pieces: Iterable[Piece]) -> Iterator[n
         file.seek(0)
         for _ in range(shape[-4]):
             frames = np.frombuffer(file.read(count * size), np.uint8).reshape(-1, *shape[-3:])
-            yield frames.swapaxes(0, 1)
+            yield np.hstack(list(frames))
 
 
 def _write_movie(path: Path, shape: tuple[int, ...], pieces: Iterable[Piece]) -> None:
-    import imageio_ffmpeg
+    import av
 
-    count, (height, width, channels) = math.prod(shape[:-4]), shape[-3:]
-    pixels = "gray" if channels == 1 else "rgb24"
-    if path.suffix.lower() == ".gif":
-        encoding = ["-pix_fmt", "gray"] if channels == 1 else ["-vf", _PALETTE_PER_FRAME]
-    else:  # The form that every player takes needs even sides.
-        even = height % 2 == width * count % 2 == 0
-        encoding = ["-crf", "10", "-pix_fmt", "yuv420p" if even else "yuv444p"]
-    command = [
-        *(imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", "-f", "rawvideo"),
-        *("-pix_fmt", pixels, "-s", f"{count * width}x{height}", "-r", str(_FRAMES_PER_SECOND)),
-        *("-i", "-", *encoding, str(path)),
-    ]
-    # imageio's own writer does not notice when ffmpeg fails, as it does on a full disk.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as ffmpeg:
-        assert ffmpeg.stdin is not None
-        for frame in _side_by_side(shape, pieces):
-            ffmpeg.stdin.write(frame.tobytes())
-        complaint = ffmpeg.communicate()[1].decode(errors="replace").strip()
-    require(ffmpeg.returncode == 0, f"cannot write the movie: {complaint}")
+    height, width, gif = shape[-3], math.prod(shape[:-4]) * shape[-2], path.suffix.lower() == ".gif"
+    with av.open(str(path), "w") as movie:
+        stream: Any
+        if gif:
+            stream = movie.add_stream("gif", _FRAMES_PER_SECOND)
+            stream.pix_fmt = "gray" if shape[-1] == 1 else "pal8"
+        else:
+            stream = movie.add_stream("libx264", _FRAMES_PER_SECOND, {"crf": "10"})
+            # The form that every player takes needs even sides.
+            stream.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+            for tag, value in _SRGB_AS_BT709.items():
+                setattr(stream.codec_context, tag, value)
+        stream.height, stream.width = height, width
+        for pixels in _side_by_side(shape, pieces, path.parent):
+            movie.mux(stream.encode(_encodable(pixels, stream.pix_fmt)))
+        movie.mux(stream.encode())
+
+
+def _encodable(pixels: np.ndarray, form: str) -> Any:
+    from av import VideoFrame
+    from PIL import Image
+
+    if form == "gray":
+        return VideoFrame.from_ndarray(pixels[..., 0], form)
+    colour = pixels.repeat(3 // pixels.shape[-1], -1)
+    if form == "pal8":
+        image = Image.fromarray(colour).quantize()
+        palette = np.resize(np.array(image.getpalette("RGBA"), np.uint8), (256, 4))
+        indexed: Any = np.asarray(image), np.roll(palette, 1, -1)  # PyAV takes alpha first.
+        return VideoFrame.from_ndarray(indexed, form)
+    frame = VideoFrame.from_ndarray(colour, "rgb24")
+    return frame.reformat(format=form, dst_colorspace="ITU709", dst_color_range="MPEG")
