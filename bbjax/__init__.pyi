@@ -12,6 +12,7 @@ from .errors import Interrupted as Interrupted
 from .errors import UserError as UserError
 from .models.base import Lesson as Lesson
 from .models.base import Model as Model
+from .models.own_network import next_frame as next_frame
 from .nn.convolution import Conv as Conv
 from .nn.rollout import rollout as rollout
 

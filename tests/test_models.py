@@ -53,7 +53,7 @@ def weights_like(model, settings):
     return jax.tree.map(lambda array: 1 + array, found) | {"params": found["params"]}
 
 
-@pytest.mark.parametrize("name", [*BUILT_IN, *_OTHER_LAYERS])
+@pytest.mark.parametrize("name", [*(n for n in BUILT_IN if n != "next_frame"), *_OTHER_LAYERS])
 def test_the_contract(name):
     settings = load_settings(f"{_CONFIG_OF.get(name, name)}:smoke")
     assert name in _OTHER_LAYERS or settings.model["name"] == name

@@ -9,6 +9,8 @@ from bbjax import models
 from bbjax.config.keys import DataSettings, Settings
 from bbjax.datasets import open as worlds
 from bbjax.errors import require
+from bbjax.models.next_frame import NextFrame
+from bbjax.models.own_network import OwnNetwork
 from bbjax.plugins import name_of
 
 _VARIANTS: dict[str, dict[str, Any]] = {
@@ -36,7 +38,8 @@ def base_config(model: str | type, variant: str = "", **sections: Mapping[str, A
     """A locked config that holds every key, for a config file to adjust.
 
     Args:
-        model: A bundled model, such as `steady`; or your own, as a class or as `module:Class`.
+        model: A bundled model, such as `steady`; what `next_frame` gives; or your own, as a
+            class or as `module:Class`.
         variant: "", "smoke" or "quick". It shrinks the data and the scoring, not the model.
         **sections: The config's `data`, `train` or `eval` values, set before the variant's. With a
             `World` of your own as the `source` in `data`, its fields become `data.*` keys.
@@ -47,15 +50,31 @@ def base_config(model: str | type, variant: str = "", **sections: Mapping[str, A
     )
     name, data = name_of(model), dict(sections.get("data", {}))
     source = name_of(data.pop("source", DataSettings.source))
+    kind = model if isinstance(model, type) and issubclass(model, OwnNetwork) else None
+    options = {"name": "next_frame" if kind else name, **models.default_options(kind or name)}
     defaults = Settings(
-        model={"name": name, **models.default_options(name)},
+        model=options,
         data=DataSettings(source, options=worlds.default_options(source)),
     )
     config = ConfigDict(defaults.to_dict()).lock()
+    if issubclass(kind or models.model_class(name), NextFrame):
+        _one_step_recipe(config, variant)
     follow_protocol(config, source)
     config.update(sections | {"data": data})
     config.update(_VARIANTS[variant])
     return config
+
+
+def _one_step_recipe(config: ConfigDict, variant: str) -> None:
+    """All networks inside `next_frame` train alike, so that their scores can be compared."""
+    steps, batch_size = (4000, 2) if variant else (20_000, 4)
+    config.train.update(steps=steps, batch_size=batch_size, horizon=1, regime="blind")
+    config.train.update(optimizer="soap", learning_rate=0.005, warmup_steps=50, decay_fraction=0.8)
+    config.train.update(clip_norm=1.0, average=0.99, by_change=True, log_every=100)
+    config.train.update(validation_videos=16, context=config.model.get_ref("window"))
+    config.train.checkpoint_every = (config.train.get_ref("steps") + 7) // 8
+    config.eval.update(context=config.model.get_oneway_ref("window"), long_videos=4, long_steps=200)
+    config.name = config.model.get("network", "").replace(":", ".").rpartition(".")[2]
 
 
 def follow_protocol(config: ConfigDict, source: str, old: str = DataSettings.source) -> None:

@@ -125,6 +125,7 @@ class TrainSettings:
     context: int = 8
     horizon: int = 8
     clip_start: str = "random"
+    by_change: bool = False
     augment: bool = False
     vary: bool = False
     crop: int = 0

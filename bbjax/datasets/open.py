@@ -10,6 +10,7 @@ import numpy as np
 
 from bbjax import plugins
 from bbjax.config.keys import SPLITS, DataSettings, Settings
+from bbjax.datasets.apebench import APEBench, Scenario
 from bbjax.datasets.balls import metrics as ball_metrics
 from bbjax.datasets.balls import presentation as ball_presentation
 from bbjax.datasets.balls.presentation import suite_table
@@ -43,6 +44,7 @@ BUILT_IN: dict[str, type[World]] = {
     "blend": Blend,
     "rain": Rain,
     "digits": Digits,
+    "apebench": APEBench,
 }
 
 
@@ -111,7 +113,8 @@ def open_source(
     """A user's videos, which may have been read and split already, or else the config's world."""
     data = settings.data
     if not data.path:
-        return Simulated(data, build_world(data))
+        world = build_world(data)
+        return Scenario(data, world) if isinstance(world, APEBench) else Simulated(data, world)
     videos = videos or read_data(data)
     if spans is None:
         settings.require_frames(int(videos.lengths.max()))

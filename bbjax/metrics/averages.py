@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 
-def finite_mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
+def finite_mean(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndarray:
     """The mean of the values that are not NaN; NaN, without a warning, if there are none."""
     with np.errstate(invalid="ignore"):
         return np.asarray(np.nansum(values, axis) / np.isfinite(values).sum(axis))

@@ -22,6 +22,10 @@ BUILT_IN = {
     "steady_memory": "bbjax.models.steady.memory:SteadyMemory",
     "flow": "bbjax.models.flow.model:Flow",
     "layered": "bbjax.models.layered.model:Layered",
+    "emulator": "bbjax.models.emulator:Emulator",
+    "fno": "bbjax.models.fno:FNO",
+    "unet": "bbjax.models.unet:UNet",
+    "next_frame": "bbjax.models.own_network:OwnNetwork",
     "simvp": "bbjax.models.simvp:SimVP",
     "predrnn": "bbjax.models.predrnn:PredRNN",
     "rtrbm": "bbjax.models.paper.rtrbm:RTRBM",
@@ -44,10 +48,10 @@ def model_class(name: str) -> type[Model]:
     return found
 
 
-def default_options(name: str) -> dict[str, Any]:
+def default_options(model: str | type[Model]) -> dict[str, Any]:
     """The `model.*` config keys of a model, with their defaults."""
-    fields = dataclasses.fields(model_class(name))
-    return {f.name: f.default for f in fields if f.name not in _NOT_KEYS}
+    fields = dataclasses.fields(model_class(model) if isinstance(model, str) else model)
+    return {f.name: f.default for f in fields if f.name not in _NOT_KEYS and f.name[0] != "_"}
 
 
 def require_options(options: Mapping[str, Any]) -> None:

@@ -51,7 +51,8 @@ class RunConfig:
     def require_built_in(self) -> None:
         """Refuses a config that names code to import."""
         names = self.settings.model["name"], self.settings.data.source, self.settings.eval.metrics
-        code = ", ".join(name for name in names if ":" in name)
+        network = self.settings.model.get("network", "")
+        code = ", ".join(name for name in (*names, network) if ":" in name)
         require(not code, f"this model names code that is not built in ({code}), so it is refused")
 
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from bbjax.config.keys import Settings
 from bbjax.datasets.trajectories import Trajectories, add_noise
+from bbjax.metrics.averages import finite_mean
+
+_SAMPLE_VIDEOS, _SAMPLE_FRAMES = 8, 64
 
 
 class Jitter(NamedTuple):
@@ -108,7 +111,31 @@ class Batches:
         video = self._epoch_order(epoch)[place]
         starts = self.videos.items[video].length - train.clip_frames + 1
         start = 0 if self._at_start else int(rng.integers(starts))
+        if train.by_change and not self._at_start:
+            chances = self._changes[np.arange(starts).clip(max=len(self._changes) - 1)]
+            start = int(rng.choice(starts, p=chances / chances.sum()))
         return video, start, *(rng.choice((-1, 1), 3) if train.augment else (1, 1, 1))
+
+    @functools.cached_property
+    def _changes(self) -> np.ndarray:
+        """How much a frame changes at each of the first steps, and last how much it does later.
+
+        A simulation's first steps may be few, quick, and unlike all others.
+        """
+        sample = self.videos.items[:: -(-len(self.videos) // _SAMPLE_VIDEOS)]
+        frames = min(_SAMPLE_FRAMES, *(video.length for video in sample))
+        squares = np.mean(
+            [
+                finite_mean(
+                    np.diff(self.videos.to_unit(v.span(0, frames).raw()), axis=0) ** 2, (1, 2)
+                )
+                for v in sample
+            ],
+            0,
+        )
+        changes = np.sqrt(np.nan_to_num(squares)).sum(-1, float)
+        changes = np.append(changes, np.median(changes))
+        return changes.clip(min=changes.mean() / 4 + 1e-12)  # Slow steps must be learnt too.
 
     def _jitter(self, rng: np.random.Generator) -> Jitter:
         contrast, (time, sign) = rng.uniform(0.5, 1), rng.choice((-1, 1), 2).tolist()

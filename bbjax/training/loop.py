@@ -28,7 +28,7 @@ from bbjax.runs.predictor import Predictor
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random
 from bbjax.runs.run_config import model_for
 from bbjax.runs.trained import borrow_weights
-from bbjax.training import devices
+from bbjax.training import devices, tuning
 from bbjax.training.budget import refitted
 from bbjax.training.dispatch import Dispatcher
 from bbjax.training.memory import explaining_exhaustion, require_fitting
@@ -37,7 +37,7 @@ from bbjax.training.pipeline import pipeline_for
 from bbjax.training.progress import Callback, Progress
 from bbjax.training.signals import deferred_signals
 from bbjax.training.stages import stages_of
-from bbjax.training.step import fresh_state, fresh_variables, initial_state
+from bbjax.training.step import TrainState, fresh_state, fresh_variables, initial_state
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ def train(
     state = checkpoints.restore_latest(run.checkpoints, shapes)
     start, steps = int(state.step) if state else 0, settings.train.steps
     if not state and settings.train.init_from:
-        own = fresh_state(model, first).variables
+        own = tuning.calibrated(fresh_state(model, first), model, first, source).variables
         state = initial_state(settings, borrow_weights(own, settings.train.init_from), custom)
     if start <= steps and devices.is_first_process():
         write_text(
@@ -116,6 +116,7 @@ def train(
     devices.warn_of_idle(mesh, settings.train)
     held = source.split("validation", settings.train.validation_videos)
     validated = functools.partial(_validated, model, settings, source, held)
+    retuned = functools.partial(tuning.retuned, model, settings, held)
     with Progress(run, settings, start, mesh.size, callback) as progress:
         # Fresh weights are drawn while the videos load and the step compiles.
         pool = progress.enter_context(ThreadPoolExecutor(1))
@@ -127,10 +128,11 @@ def train(
                 batches = pipeline_for(videos, stage, mesh)
                 learner = model_for(stage, stage.train.cropped(videos.frame_shape), videos.scale)
                 dispatcher = Dispatcher(learner, stage, mesh, batches, shapes, custom)
-                dispatcher.start_from(state or drawing.pop().result())
+                state = state or tuning.calibrated(drawing.pop().result(), model, first, source)
+                dispatcher.start_from(state)
                 del state  # On several devices it would be one more copy of the weights.
                 progress.frames_per_step = stage.train.batch_size * stage.train.clip_frames
-                _run_steps(dispatcher, end, settings.train, run, progress, validated)
+                _run_steps(dispatcher, end, settings.train, run, progress, validated, retuned)
                 state = dispatcher.state
                 del batches, dispatcher  # The next stage's videos need the room.
 
@@ -150,6 +152,7 @@ def _run_steps(
     run: Run,
     progress: Progress,
     validated: Callable[[Variables], dict[str, Any]],
+    retuned: Callable[[TrainState], TrainState],
 ) -> None:
     start, alone = dispatcher.step, jax.process_count() == 1
     with checkpoints.saver(run.checkpoints) as save, deferred_signals() as received:
@@ -175,6 +178,8 @@ def _run_steps(
                 _require_finite(row["loss"], step)
                 row |= validated(state.variables) if saving else {}
                 progress.log(step, pace, row)
+                if saving and step < end and (tuned := retuned(state)) is not state:
+                    dispatcher.start_from(state := tuned)
                 if saving:
                     failed = not np.isfinite([row["one_step_mse"], row["rollout_mse"]]).all()
                     save(state, None if failed else row.get(f"{train.select}_mse", -step))
