@@ -1,6 +1,8 @@
 """bbjax's side of the benchmark."""
 
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -10,7 +12,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 import bbjax
-from bbjax.config.keys import Settings
+from bbjax.config.keys import MAX_COUNT, Settings
 from bbjax.models import build_model, init_variables
 from bbjax.models.flow.model import Flow, drawn_leads
 from bbjax.models.steady.symmetry import patch_layout
@@ -18,6 +20,7 @@ from bbjax.models.steady.unet import Weights
 from bbjax.nn.products import product
 from bbjax.runs.predictor import Predictor
 from bbjax.training import devices
+from bbjax.training.autotune import quickest
 from bbjax.training.gradient import make_gradient
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_state, initial_state, make_steps
@@ -68,18 +71,20 @@ def outcome(case: Case) -> Any:
         return Predictor(model, variables, "highest").predict(case.videos, HORIZON)
     gradient_of = jax.jit(make_gradient(model, case.settings.train, None))
     with jax.default_matmul_precision("highest"):
-        figures, gradient, _ = gradient_of(variables, case.videos, _last_lesson(case.settings))
-    return figures["loss"], flatten_dict(gradient, sep="/")
+        scalars, gradient, _ = gradient_of(variables, case.videos, _last_lesson(case.settings))
+    return scalars["loss"], flatten_dict(gradient, sep="/")
 
 
 def task(case: Case) -> Callable[[], Any]:
     """What `bbjax train` does in a step, or what `bbjax.load(...).predict` does."""
-    settings = case.settings
-    if not case.training:
-        predictor = Predictor(*model_of(case), settings.precision)
-        return lambda: predictor.predict(case.videos, HORIZON)
-    model, variables = model_of(case)
+    settings, (model, variables) = case.settings, model_of(case)
     mesh = devices.training_mesh(settings.train)
+    with tempfile.TemporaryDirectory() as folder:
+        chosen = quickest(model, settings, mesh.size, MAX_COUNT, Path(folder, "chosen.json"))
+    model = model.clone(implementation=chosen)
+    if not case.training:
+        predictor = Predictor(model, variables, settings.precision)
+        return lambda: predictor.predict(case.videos, HORIZON)
     state = jax.jit(lambda v: initial_state(settings, v), out_shardings=devices.replicated(mesh))(
         variables
     )
@@ -88,8 +93,8 @@ def task(case: Case) -> Callable[[], Any]:
 
     def step() -> float:
         nonlocal state
-        state, figures = jax.block_until_ready(update(state, None, clips, 1))
-        return float(np.asarray(figures["loss"])[0])
+        state, scalars = jax.block_until_ready(update(state, None, clips, 1))
+        return float(np.asarray(scalars["loss"])[0])
 
     return step
 

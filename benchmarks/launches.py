@@ -2,7 +2,7 @@
 
 pip install '.[h100]'
 python -m benchmarks.launches --output=results/launches.json
-python -m benchmarks.launches "seq2seq train.graphs=True"
+python -m benchmarks.launches "seq2seq tiled+graph precision=bfloat16"
 """
 
 import argparse
@@ -22,16 +22,17 @@ from bbjax.api.configs import load_settings
 from bbjax.datasets import open as worlds
 from bbjax.files import read_json, to_json, write_text
 from bbjax.models import build_model
+from bbjax.nn.kernels.compiler import GRAPH
 from bbjax.nn.machine import versions
 from bbjax.report.cells import Table, as_text
 from bbjax.training import devices, pipeline, step
 from benchmarks.thunks import counts
 
 CASES = (
-    *("steady", "seq2seq", "convlstm", "multi_decoder", "lstm", "flow", "simvp", "predrnn"),
-    "digits",
+    *(f"seq2seq {name}" for name in ("plain", "spectral", "tiled", "tiled+graph")),
+    *(f"{config} tiled+graph" for config in ("convlstm", "multi_decoder")),
+    *(f"{config} plain{graph}" for config in ("predrnn", "steady") for graph in ("", GRAPH)),
 )
-_STEPS = 5  # In one dispatch.
 _H100 = """
 platform_name: "CUDA" device_description_str: "H100" dnn_version_info { major: 9 minor: 10 }
 gpu_device_info {
@@ -59,13 +60,14 @@ def h100() -> Mesh:
 
 
 def measure(case: str, mesh: Mesh) -> dict[str, Any]:
-    """For one step of `CONFIG KEY=VALUE ...`, with its videos on the device."""
-    config, *changes = case.split()
+    """For one step of `CONFIG IMPLEMENTATION KEY=VALUE ...`, with its videos on the device."""
+    config, implementation, *changes = case.split()
     own = {"data.source": load_settings(config).data.origin, "data.train_videos": "16"}
     own |= dict(change.split("=") for change in changes)
     settings = load_settings(config, own)
     source = worlds.open_source(settings)
     model = build_model(settings.model, settings.train.cropped(source.frame_shape))
+    model = model.clone(implementation=implementation)
 
     def shapes(tree: Any, sharding: Any) -> Any:
         return jax.tree.map(
@@ -78,18 +80,18 @@ def measure(case: str, mesh: Mesh) -> dict[str, Any]:
         mock.patch.object(pipeline, "_fits", lambda *_: True),
         tempfile.TemporaryDirectory() as folder,
     ):
-        feed = pipeline.pipeline_for(source, settings, mesh)
+        batches = pipeline.pipeline_for(source, settings, mesh)
         state = jax.eval_shape(
             lambda: step.initial_state(settings, step.fresh_variables(model, settings))
         )
-        given = shapes(state, devices.replicated(mesh)), feed.stored, feed.requests(range(_STEPS))
+        given = shapes(state, devices.replicated(mesh)), batches.stored, batches.requests(range(1))
         # Neither cuBLAS nor Triton can be timed here, and untimed, Triton may find no tiling.
         options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-        lowered = step.make_steps(model, settings, mesh, feed.cut).lower(*given, _STEPS, False)
+        lowered = step.make_steps(model, settings, mesh, batches.cut).lower(*given, 1, False)
         program = lowered.compile(options | {"xla_dump_to": folder})
         thunks = max(Path(folder).glob("*thunk_sequence*.txt")).read_text()
     sizes = program.memory_analysis()
-    found = {name: round(n / _STEPS) for name, n in counts(thunks, program.as_text()).items()}
+    found = counts(thunks, program.as_text())
     return found | {"gigabytes": (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes) / 1e9}
 
 
@@ -104,7 +106,7 @@ def table(results: dict[str, Any]) -> Table:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=CASES, help="each a config, and its overrides")
+    parser.add_argument("cases", nargs="*", default=CASES, help="each as above")
     parser.add_argument("--output", type=Path, help="a JSON file; its other rows are kept")
     flags, mesh = parser.parse_args(), h100()
     kept = read_json(flags.output)["rows"] if flags.output and flags.output.exists() else {}

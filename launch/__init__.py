@@ -1,1 +1,1 @@
-"""What `gpu_campaign.sh` runs."""
+"""Scripts for machines with GPUs."""

@@ -11,7 +11,6 @@ from bbjax.api.configs import load_settings
 from bbjax.datasets import open as worlds
 from bbjax.models import build_model
 from bbjax.models.paper.binary import BinaryModel
-from bbjax.nn import gpu
 from bbjax.nn.machine import hardware
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import open_trained
@@ -39,8 +38,7 @@ def untrained_gap(config: str, size: int) -> Gap:
         with jax.default_device(device), jax.default_matmul_precision("highest"):
             variables = jax.jit(lambda: fresh_variables(model, settings))()
             lesson = lesson_for(train, jax.numpy.int32(0), jax.random.key(0))
-            with gpu.using(gpu.forms_of(train) if device.platform != "cpu" else gpu.Forms()):
-                found = jax.jit(make_gradient(model, train, None))(variables, clips, lesson)
+            found = jax.jit(make_gradient(model, train, None))(variables, clips, lesson)
             future = Predictor(model, variables, "highest").predict(clips[:, : train.context], 5)
             return jax.device_get(found[:2]), future
 

@@ -63,6 +63,13 @@ def shaken(variables, deviation):
     return jax.tree.map(lambda a: np.float32(a + rng.normal(0, deviation, np.shape(a))), variables)
 
 
+def weights_like(model, settings):
+    """Random, and drawn with no compilation. Running variances are positive."""
+    shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
+    found = shaken(jax.tree.map(lambda array: np.zeros(array.shape), shapes), 0.1)
+    return jax.tree.map(lambda array: 1 + array, found) | {"params": found["params"]}
+
+
 def rows(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 

@@ -15,7 +15,7 @@ from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_variables
-from tests.helpers import CONFIGS, EARLIER, drifting, shaken, untrained
+from tests.helpers import CONFIGS, EARLIER, drifting, shaken, untrained, weights_like
 
 KEY = jax.random.key(0)
 DENSE = 4 * (2048 * (3600 + 2049) + 1024 * (2048 + 1025) + 1024 * 2049 + 3600 * (1024 + 3601))
@@ -44,13 +44,6 @@ def test_the_full_and_quick_configs_build(name):
 _CONFIG_OF = {"stacked": "convlstm", "encoder_decoder": "multi_decoder", "layered": "digits"}
 _CONFIG_OF |= {"steady_memory": "steady_worlds"}
 _OTHER_LAYERS = ["lstm", "seq2seq", "seq2seq_lstm", "bottleneck"]
-
-
-def weights_like(model, settings):
-    """Random, and drawn with no compilation. Running variances are positive."""
-    shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
-    found = shaken(jax.tree.map(lambda array: np.zeros(array.shape), shapes), 0.1)
-    return jax.tree.map(lambda array: 1 + array, found) | {"params": found["params"]}
 
 
 @pytest.mark.parametrize("name", [*(n for n in BUILT_IN if n != "next_frame"), *_OTHER_LAYERS])

@@ -150,19 +150,12 @@ class TrainSettings:
     symmetric: bool = False
     stages: tuple[dict[str, Any], ...] = ()
     schedule: str = "linear"
-    spectral: bool = True
-    graphs: bool = False
-    unroll: bool = False
-    pad_channels: int = 1
-    fold_pixels: int = 1
     minutes: float = 0.0
 
     def __post_init__(self) -> None:
         _at_least("train", self, 1, "steps", "batch_size", "context", "horizon", "level_steps")
         _at_least("train", self, 1, "validation_videos", "log_every", "checkpoint_every")
         _at_least("train", self, 1, "accumulate")
-        for name in ("pad_channels", "fold_pixels"):
-            require(1 <= getattr(self, name) <= 64, f"train.{name} must be from 1 to 64")
         _at_least("train", self, 0, "warmup_steps", "weight_decay", "clip_norm", "crop")
         _at_least("train", self, 0, "minutes")
         require(not (self.minutes and self.stages), "train.minutes does not go with train.stages")

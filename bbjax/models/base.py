@@ -50,11 +50,13 @@ class Model(nn.Module):
             are. If there are any, `read` and `advance` get those of their frames as a third
             argument, `[N, T, H, W, num_inputs]`, where H and W are 1 if all are plain numbers.
         periodic_axes: Those of "y" and "x" along which the data wraps around.
+        implementation: The one of `implementations` that was measured to be quickest, if any.
     """
 
     frame_shape: tuple[int, ...]
     num_inputs: int = dataclasses.field(default=0, kw_only=True)
     periodic_axes: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
+    implementation: str = dataclasses.field(default="", kw_only=True)
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> Loss:
         """The scalar to minimise; or that, and a dict of further scalars to log."""
@@ -87,6 +89,11 @@ class Model(nn.Module):
     def advice(self) -> str:
         """A sentence on what to try if a run learns nothing, with a space before it."""
         return ""
+
+    @property
+    def implementations(self) -> tuple[str, ...]:
+        """Ways to compute the same step, which a GPU times. The first is the reference."""
+        return "plain", "plain+graph"
 
     @property
     def cpu_pass_clips(self) -> int:

@@ -43,8 +43,8 @@ class Depthwise(nn.Module):
         shape = (self.size, self.size, 1, x.shape[-1])
         kernel = self.param("kernel", nn.initializers.normal(2**0.5 / self.size), shape)
         bias = self.param("bias", nn.initializers.zeros, shape[-1:])
-        form = cpu_depthwise if on_cpu() else plain_depthwise
-        return form(x, kernel, self.dilation) + bias.reshape(1, 1, 1, -1)
+        convolve = cpu_depthwise if on_cpu() else plain_depthwise
+        return convolve(x, kernel, self.dilation) + bias.reshape(1, 1, 1, -1)
 
 
 class Stage(nn.Module):

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 
 from bbjax.nn.convolution import Conv
-from bbjax.nn.gpu import forms
-from bbjax.nn.kernels.spectral import Packing, suits_spectral
+from bbjax.nn.kernels.spectral import Packing, suits_packing
+from bbjax.nn.kernels.tiled import Tiling
 from bbjax.nn.products import Dense, uniform_within
 from bbjax.nn.rollout import Layout, PackedCell
 
 CellState = tuple[jax.Array, jax.Array]
 StackState = tuple[CellState, ...]
-Linear = Callable[[jax.Array], jax.Array]
+Linear = Callable[[Sequence[jax.Array]], jax.Array]
 
 # For i, f, o and g. From half-shut gates, a layer whose `h` is the frame learns to paint a flat one
 # with its gates alone, and the layers below then get no gradient.
@@ -63,14 +63,14 @@ class LSTMCell(nn.Module):
 
     @nn.compact
     def __call__(
-        self, state: CellState, x: jax.Array, packed: Linear | None = None
+        self, state: CellState, x: jax.Array, packed: Linear | None = None, axis: int = -1
     ) -> tuple[CellState, jax.Array]:
-        """With `packed`, which is `W` and `b` for packed frames, the channels are on axis 1."""
+        """`packed` is `W` and `b` for packed frames, which have their channels on `axis`."""
         h, c = state
         if packed:
             # Computing the gates again is quicker than storing them, and halves the memory.
-            update = jax.checkpoint(functools.partial(lstm_update, axis=1), prevent_cse=False)
-            h, c = update(packed(jnp.concatenate([x, h], axis=1)), c)
+            update = jax.checkpoint(functools.partial(lstm_update, axis=axis), prevent_cse=False)
+            h, c = update(packed([x, h]), c)
             return (h, c), h
         joined, width = jnp.concatenate([x, h], axis=-1), h.shape[-1]
         fan_in = width if self.kernel is None else self.kernel**2 * joined.shape[-1]
@@ -93,6 +93,7 @@ class Stack(PackedCell):
         readout: Whether the output is a linear map of all layers' `h`, or just the last `h`.
         open_gates: Whether the last layer's gates start open.
         lift: If so, how far the other layers' input and output gates start open.
+        implementation: `plain`, `spectral` or `tiled`; by default, what suits the device.
     """
 
     widths: tuple[int, ...]
@@ -100,21 +101,22 @@ class Stack(PackedCell):
     readout: bool = False
     open_gates: bool = False
     lift: float = 0.0
+    implementation: str = ""
 
     @nn.compact
     def __call__(
-        self, state: StackState, x: jax.Array, packed: Sequence[Linear] = ()
+        self, state: StackState, x: jax.Array, packed: Sequence[Linear] = (), axis: int = -1
     ) -> tuple[StackState, jax.Array]:
         y, layers = x, []
         for index, layer in enumerate(state):
             kernel = self.kernels[index] if self.kernels else None
             is_open = self.open_gates and index == len(state) - 1
             cell = LSTMCell(kernel, is_open, self.lift * self.open_gates, name=f"layer_{index}")
-            layer, y = cell(layer, y, packed[index] if packed else None)
+            layer, y = cell(layer, y, packed[index] if packed else None, axis)
             layers.append(layer)
         if self.readout:
-            linear = packed[-1] if packed else Dense(x.shape[-1], name="readout")
-            y = linear(jnp.concatenate([h for h, _ in layers], axis=1 if packed else -1))
+            states, dense = [h for h, _ in layers], Dense(x.shape[-1], name="readout")
+            y = packed[-1](states) if packed else dense(jnp.concatenate(states, axis=-1))
         return tuple(layers), y
 
     @nn.nowrap
@@ -124,12 +126,22 @@ class Stack(PackedCell):
         return tuple((zero, zero) for zero in zeros)
 
     @nn.nowrap
-    def layout(self, x: jax.Array) -> Layout:
-        """Packed frames, where they are quicker. Each kernel is transformed once for all steps."""
-        if not (forms().spectral and suits_spectral(self.widths, self.kernels, x.shape)):
+    def layout(self, frame: jax.Array) -> Layout:
+        """Narrow layers run on packed frames. Each kernel is transformed once for all steps."""
+        if self.implementation == "plain" or not suits_packing(
+            self.widths, self.kernels, frame.shape
+        ):
             return Layout()
-        packing, params = Packing(*x.shape[:3]), self.variables["params"]
-        layers = [params[f"layer_{index}"]["gates"] for index in range(len(self.widths))]
-        maps = [packing.layer(**layer) for layer in layers]
-        maps += [packing.layer(**params["readout"])] if self.readout else []
-        return Layout(packing.pack, packing.unpack, (maps,))
+        params, widths = self.variables["params"], (frame.shape[-1], *self.widths)
+        layers = [
+            (params[f"layer_{n}"]["gates"], widths[n : n + 2], 4) for n in range(len(self.widths))
+        ]
+        layers += [(params["readout"], self.widths, 1)] if self.readout else []
+        usual = "spectral" if jax.default_backend() == "cpu" else "tiled"
+        if (self.implementation or usual) == "spectral":
+            packing = Packing(*frame.shape[:3])
+            maps = [packing.layer(**weights) for weights, _, _ in layers]
+            return Layout(packing.pack, packing.unpack, (maps, 1))
+        tiling = Tiling(*frame.shape[1:3])
+        maps = [tiling.layer(w["kernel"], w["bias"], *parts) for w, *parts in layers]
+        return Layout(tiling.pack, tiling.unpack, (maps, -1))

@@ -4,18 +4,16 @@ import flax.linen as nn
 import jax
 
 from bbjax.errors import require
-from bbjax.nn.gpu import gpu_convolution
-from bbjax.nn.kernels.convolution import cpu_convolution
-from bbjax.nn.kernels.convolution import plain_convolution as plain_convolution
+from bbjax.nn.kernels.convolution import cpu_convolution, plain_convolution
 from bbjax.nn.products import operands, product
 
 
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """The fastest form of `plain_convolution` on the default device."""
+    """`plain_convolution`, as the default device does it most quickly."""
     if kernel.shape[:2] == (1, 1):
         return product(x, kernel[0, 0])
-    form = cpu_convolution if on_cpu() else gpu_convolution
-    return form(*operands(x, kernel)).astype(x.dtype)
+    convolution = cpu_convolution if on_cpu() else plain_convolution
+    return convolution(*operands(x, kernel)).astype(x.dtype)
 
 
 def on_cpu() -> bool:

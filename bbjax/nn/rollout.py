@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 from flax.core import DenyList
 
-from bbjax.nn.gpu import forms
-
 Cell = Callable[[Any, jax.Array], tuple[Any, jax.Array]]
 Step = Callable[[Cell, Any, Any], tuple[Any, Any]]
 
@@ -107,7 +105,7 @@ def _prepared(cell: Cell, state: Any, frame: jax.Array) -> Layout:
 
 def _scan(step: Step, cell: Cell, carry: Any, given: Any, steps: int, remat: bool) -> Any:
     """`nn.scan` for a module that reads or learns, and `lax.scan` for one that only runs free."""
-    (module, method), unroll = _owner(cell), max(1, steps * forms().unroll)
+    module, method = _owner(cell)
     if module is not None and (given is not None or module.has_rng("dropout")):
         statistics = [
             n for n in module.variables if n != "params" and module.is_mutable_collection(n)
@@ -122,7 +120,6 @@ def _scan(step: Step, cell: Cell, carry: Any, given: Any, steps: int, remat: boo
             variable_carry=statistics,
             split_rngs={"params": True, "dropout": True},
             length=steps,
-            unroll=unroll,
             check_constancy_invariants=False,
         )(module, carry, given)
 
@@ -139,4 +136,4 @@ def _scan(step: Step, cell: Cell, carry: Any, given: Any, steps: int, remat: boo
         return step(cell if module is None else applied, carry, inputs[0])
 
     body = jax.checkpoint(pure, prevent_cse=False) if remat else pure
-    return jax.lax.scan(body, carry, (given, keys), length=steps, unroll=unroll)
+    return jax.lax.scan(body, carry, (given, keys), length=steps)

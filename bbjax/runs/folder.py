@@ -27,7 +27,6 @@ _FREE_KEYS = {
     ),
     *("train.steps", "train.log_every", "train.checkpoint_every", "train.tensorboard"),
     *("train.remat", "train.accumulate"),
-    *("train.spectral", "train.graphs", "train.unroll", "train.pad_channels", "train.fold_pixels"),
     *("eval.videos", "eval.window_stride", "eval.long_videos", "eval.long_steps", "eval.split"),
 }
 _PATHS = ["data.path", "data.validation_path", "data.test_path"]
@@ -53,6 +52,7 @@ class Run:
         self.report = self.folder / "report"
         self.states = self.folder / "states.npz"
         self.readouts = self.folder / "readouts.json"
+        self.implementations = self.folder / "implementations.json"
 
     def recipe(self) -> RunConfig:
         require(self.config.is_file(), f"no run in {self.folder}: it has no config.json")
@@ -73,7 +73,8 @@ class Run:
         """Refuses to go on in a folder that holds some other run."""
         require(not self.folder.is_file(), f"the workdir {self.folder} is a file")
         if not self.config.exists():
-            owned = (self.checkpoints, self.metrics, self.results, self.samples, self.report)
+            owned = [self.checkpoints, self.metrics, self.results, self.samples, self.report]
+            owned += [self.implementations]
             taken = ", ".join(path.name for path in owned if path.exists())
             require(not taken, f"{self.folder} already holds {taken}; choose another --workdir")
             return

@@ -18,7 +18,7 @@ _ABSENT = {
     "pgn": {"loss_power": 1.0},
 }
 # Keys that no longer exist, by section. None of them changed what a run learnt.
-_DROPPED = {"train": ("feed",)}
+_DROPPED = {"train": ("feed", "spectral", "graphs", "unroll", "pad_channels", "fold_pixels")}
 
 
 def config(stored: Stored) -> Stored:

@@ -13,9 +13,10 @@ from flax import traverse_util
 
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError, require
-from bbjax.files import local_path, replacing, require_replaceable, to_json
+from bbjax.files import local_path, read_json, replacing, require_replaceable, to_json
 from bbjax.models import count_parameters, init_variables
 from bbjax.models.base import Variables
+from bbjax.nn.machine import hardware
 from bbjax.runs.folder import Run
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.run_config import RunConfig, model_for
@@ -40,6 +41,9 @@ class Trained:
     def predictor(self) -> Predictor:
         settings = self.recipe.settings
         model = model_for(settings, self.recipe.frame_shape, self.recipe.scale)
+        chosen = self.record.get("implementation")
+        if chosen in model.implementations and self.record["hardware"] == hardware():
+            model = model.clone(implementation=chosen)
         any_size = model.convolutional and settings.train.crop > 0
         return Predictor(
             model, self.variables, settings.precision, self, self.recipe.scale, any_size
@@ -105,6 +109,8 @@ def _from_run(run: Run, builtin_only: bool) -> Trained:
         "steps": last.get("step", step),
         **{key: last.get(key) for key in ("wall_seconds", "hardware", "devices")},
     }
+    if run.implementations.exists():
+        record["implementation"] = [*read_json(run.implementations).values()][-1]["implementation"]
     return Trained(recipe, variables, record)
 
 

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from bbjax.config.keys import Settings
 from bbjax.models.base import Model
+from bbjax.nn.kernels.compiler import GRAPH
 from bbjax.training import pipeline, soap
 from bbjax.training.devices import replicated, spread
 from bbjax.training.memory import require_room
@@ -64,6 +65,8 @@ class Dispatcher:
 
     def set_pace(self, seconds_per_step: float) -> None:
         """Compiles a dispatch of several steps, to fit between logs and saves, or refreshes."""
+        if self._model.implementation.endswith(GRAPH):
+            return  # A step is one launch already, and is run as it was timed.
         train = self.settings.train
         most = min(self._batches.capacity, int(_DISPATCH_SECONDS / max(seconds_per_step, 1e-9)))
         if self._picks:

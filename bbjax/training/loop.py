@@ -29,6 +29,7 @@ from bbjax.runs.programs import ONE_FUTURE, draws_at_random
 from bbjax.runs.run_config import model_for
 from bbjax.runs.trained import borrow_weights
 from bbjax.training import devices, tuning
+from bbjax.training.autotune import quickest
 from bbjax.training.budget import refitted
 from bbjax.training.dispatch import Dispatcher
 from bbjax.training.memory import explaining_exhaustion, require_fitting
@@ -115,18 +116,22 @@ def train(
     )
     devices.warn_of_idle(mesh, settings.train)
     held = source.split("validation", settings.train.validation_videos)
-    validated = functools.partial(_validated, model, settings, source, held)
     retuned = functools.partial(tuning.retuned, model, settings, held)
     with Progress(run, settings, start, mesh.size, callback) as progress:
         # Fresh weights are drawn while the videos load and the step compiles.
         pool = progress.enter_context(ThreadPoolExecutor(1))
         drawing = [] if state else [pool.submit(fresh_state, model, first, custom)]
         progress.mse = _customary_mse(source, held)
-        for _, end, stage in stages_of(settings):
+        for begin, end, stage in stages_of(settings):
             if end > start:
                 videos = source.variant(stage.data)
                 batches = pipeline_for(videos, stage, mesh)
                 learner = model_for(stage, stage.train.cropped(videos.frame_shape), videos.scale)
+                chosen = quickest(
+                    learner, stage, mesh.size, end - max(begin, start), run.implementations
+                )
+                learner, model = (m.clone(implementation=chosen) for m in (learner, model))
+                validated = functools.partial(_validated, model, settings, source, held)
                 dispatcher = Dispatcher(learner, stage, mesh, batches, shapes, custom)
                 state = state or tuning.calibrated(drawing.pop().result(), model, first, source)
                 dispatcher.start_from(state)

@@ -12,8 +12,7 @@ from jax.sharding import Mesh
 from bbjax.config.keys import Settings
 from bbjax.models import init_variables
 from bbjax.models.base import Model, Variables
-from bbjax.nn import gpu
-from bbjax.nn.kernels.compiler import brisk, jit_for, quick_to_compile
+from bbjax.nn.kernels.compiler import jit_for, quick_to_compile, step_options
 from bbjax.training.devices import replicated
 from bbjax.training.gradient import Scalars, make_gradient
 from bbjax.training.optimizers import Custom, learning_rate, make_optimizer
@@ -87,27 +86,22 @@ def make_steps(
     Each count is a program of its own: were it traced, a GPU would ask the host at every step
     whether to go on. So is each `refresh`, which is SOAP's. The state that goes in is used up.
     """
-    train, forms = settings.train, gpu.forms_of(settings.train)
 
     def run(
         state: TrainState, stored: Any, requests: Any, count: int, refresh: bool | None = None
     ) -> Any:
-        update = _update(model, settings, mesh, make_optimizer(train, custom, refresh))
+        update = _update(model, settings, mesh, make_optimizer(settings.train, custom, refresh))
 
         def one(state: TrainState, request: Any) -> Any:
-            with gpu.using(forms):
-                return update(state, cut(stored, request))
+            return update(state, cut(stored, request))
 
         if count > 1:
             return jax.lax.scan(one, state, jax.tree.map(lambda rows: rows[:count], requests))
         state, scalars = one(state, jax.tree.map(lambda rows: rows[0], requests))
         return state, jax.tree.map(jnp.atleast_1d, scalars)
 
-    in_graphs = train.graphs and jax.default_backend() == "gpu"
-    options = {"xla_gpu_enable_command_buffer": gpu.IN_GRAPHS} if in_graphs else {}
-    options |= brisk()
     placing = {"static_argnums": (3, 4), "donate_argnums": 0, "out_shardings": replicated(mesh)}
-    return jit_for(model, run, compiler_options=options, **placing)
+    return jit_for(model, run, compiler_options=step_options(model), **placing)
 
 
 def _update(

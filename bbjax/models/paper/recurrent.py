@@ -12,7 +12,8 @@ from bbjax.models.base import Model
 from bbjax.models.paper.tying import tied_stack
 from bbjax.nn import losses
 from bbjax.nn.cells import Stack
-from bbjax.nn.kernels.spectral import suits_spectral
+from bbjax.nn.kernels.compiler import GRAPH
+from bbjax.nn.kernels.spectral import suits_packing
 from bbjax.nn.machine import cores
 from bbjax.nn.patches import depth_to_space, space_to_depth
 from bbjax.nn.rollout import read_frames
@@ -86,11 +87,25 @@ class Recurrent(Model):
         return "" if self.readout else f" An LSTM may need {' or '.join(tips)}."
 
     @property
+    def implementations(self) -> tuple[str, ...]:
+        packed = "plain", "spectral", "tiled", "tiled+graph"
+        return packed if self._packed_pixels else super().implementations
+
+    @property
     def cpu_pass_clips(self) -> int:
+        pixels = self._packed_pixels
+        return max(1, cores() * _CACHED_PIXELS // pixels) if pixels else 0
+
+    @property
+    def _packed_pixels(self) -> int:
+        """Of a frame in patches; 0 if its layers gain nothing by packing."""
         height, width = (-(-side // self.patch) for side in self.frame_shape[:2])
         shape = (height, width, self.frame_shape[2] * self.patch**2)
-        spectral = suits_spectral(self.channels, self.kernels, shape)
-        return max(1, cores() * _CACHED_PIXELS // (height * width)) if spectral else 0
+        return height * width * suits_packing(self.channels, self.kernels, shape)
+
+    @nn.nowrap
+    def new_stack(self, *fields: Any) -> Stack:
+        return Stack(*fields, implementation=self.implementation.removesuffix(GRAPH))
 
     def predicting_stack(self, widths: tuple[int, ...], kernels: tuple[int, ...]) -> Stack:
         """A stack whose output is shaped like its input."""
@@ -103,7 +118,7 @@ class Recurrent(Model):
             )
             if kernels:
                 widths = (*widths[:-1], self.frame_shape[-1] * self.patch**2)
-        return Stack(
+        return self.new_stack(
             widths, kernels, self.readout, self.open_gates and not self.readout, self.gate_lift
         )
 

@@ -86,8 +86,8 @@ class UNet(nn.Module):
     def __call__(self, patch: Layout, window: int, shape: tuple[int, ...] = ()) -> Network:
         """Returns `[newest frame, *changes] -> [*three stages, next frame's logits]`.
 
-        That function also takes the `condition`. Given the `(N, H, W)` of its inputs, it may take a
-        form that is quicker for them.
+        That function also takes the `condition`. Given the `(N, H, W)` of its inputs, it may use
+        Winograd's convolution.
         """
         grid = shape[1:] if shape and suits_winograd(*shape) else ()
         halved = tuple(-(-side // 2) for side in grid)

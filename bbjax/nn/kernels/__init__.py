@@ -1,1 +1,1 @@
-"""Forms of the same arithmetic that are quicker on a CPU."""
+"""Implementations of the same arithmetic that are quicker on a CPU, or on a GPU."""

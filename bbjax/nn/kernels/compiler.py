@@ -1,10 +1,19 @@
-"""Compiles a model's programs with the options that suit it on a CPU."""
+"""Compiles a model's programs with the options that suit it and the device."""
 
 import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
+
+GRAPH = "+graph"  # Ends the name of an implementation whose whole step is one CUDA graph.
+_GRAPH_OPTIONS = {
+    # What XLA puts into graphs of its own accord, and then convolutions and loops.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,"
+    "DYNAMIC_SLICE_FUSION,CONVOLUTION,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+    "xla_gpu_command_buffer_unroll_loops": True,
+}
 
 
 def pass_clips(model: Any) -> int:
@@ -15,13 +24,15 @@ def pass_clips(model: Any) -> int:
 def jit_for(model: Any, function: Callable[..., Any], **arguments: Any) -> jax.stages.Wrapped:
     options: dict[str, Any] = arguments.pop("compiler_options", {})
     if pass_clips(model) and jax.__version_info__ < (0, 11):
-        # This JAX's default library is up to twice as slow at the spectral form's products.
+        # This JAX's default library is up to twice as slow at the spectral convolution's products.
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
     return jax.jit(function, compiler_options=options, **arguments)
 
 
-def brisk() -> dict[str, Any]:
-    """Options for a training step: no more optimising than pays."""
+def step_options(model: Any) -> dict[str, Any]:
+    """Options for a training step. A CPU gets no more optimising than pays."""
+    if model.implementation.endswith(GRAPH):
+        return dict(_GRAPH_OPTIONS)
     given = "xla_backend_optimization_level" in os.environ.get("XLA_FLAGS", "")
     if given or jax.default_backend() != "cpu":
         return {}

@@ -26,7 +26,7 @@ def plain_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 @jax.custom_vjp
 def cpu_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`plain_convolution`, in the forms that a CPU computes quickly."""
+    """`plain_convolution`, in the ways that a CPU computes quickly."""
     # XLA is far quicker on a multiple of four channels: at 7 x 7, 12 take a third as long as 11.
     extra = -x.shape[-1] % 4 if x.shape[-1] > 4 else 0
     if extra:
@@ -42,7 +42,7 @@ def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Arra
 
 def _backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
-    # Without the barriers XLA folds the transposes back into the slow form.
+    # Without the barriers XLA folds the transposes back into the slow ones.
     barrier = jax.lax.optimization_barrier
     dx = plain_convolution(dy, barrier(jnp.flip(kernel, (0, 1)).swapaxes(2, 3)))
     dkernel = _correlate(

@@ -7,6 +7,7 @@ this layout costs as much as it saves, so a whole rollout stays in it.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -19,13 +20,13 @@ from bbjax.nn.products import product
 _TALLEST_STRIP = 16
 _LARGEST_KERNEL = _TALLEST_STRIP + 1  # It must not reach past the neighbouring strip.
 _VECTOR = 16  # A product with 64 columns takes two thirds as long as one with 60.
-# Past these, the spectral form's weights outweigh the frames that they multiply.
+# Past these, the spectral weights outweigh the frames that they multiply.
 _MOST_CHANNELS = 32
 _LEAST_SIDE = 16
 
 
-def suits_spectral(widths: Sequence[int], kernels: Sequence[int], shape: Sequence[int]) -> bool:
-    """Whether a CPU runs these layers on inputs `[..., H, W, C]` more quickly in packed form."""
+def suits_packing(widths: Sequence[int], kernels: Sequence[int], shape: Sequence[int]) -> bool:
+    """Whether these layers are narrow enough, and inputs `[..., H, W, C]` large enough, to pack."""
     return (
         bool(kernels)
         and max(*widths, shape[-1]) <= _MOST_CHANNELS
@@ -60,13 +61,18 @@ class Packing:
         x = jnp.einsum("r...cwsn->n...srwc", self._columns(x))
         return jax.lax.collapse(x, -4, -2)[..., : self.height, :, :]
 
-    def layer(self, kernel: jax.Array, bias: jax.Array) -> Callable[[jax.Array], jax.Array]:
-        """A `Conv` or a `Dense` with these weights, on packed frames."""
+    def layer(
+        self, kernel: jax.Array, bias: jax.Array
+    ) -> Callable[[Sequence[jax.Array]], jax.Array]:
+        """A `Conv` or a `Dense` with these weights, of some packed arrays."""
+        linear: Callable[[jax.Array], jax.Array]
         if kernel.ndim == 2:
-            matrix = jnp.broadcast_to(kernel.T, (self.rows, *kernel.T.shape))
-            return lambda x: product(matrix, x) + bias[None, :, None]
-        convolve = self.convolution(kernel)
-        return lambda x: convolve(x) + bias[None, :, None]
+            linear = functools.partial(
+                product, jnp.broadcast_to(kernel.T, (self.rows, *kernel.T.shape))
+            )
+        else:
+            linear = self.convolution(kernel)
+        return lambda inputs: linear(jnp.concatenate(inputs, 1)) + bias[None, :, None]
 
     def convolution(self, kernel: jax.Array) -> Callable[[jax.Array], jax.Array]:
         """`plain_convolution` with this kernel, on packed frames."""

@@ -13,7 +13,6 @@ from bbjax.datasets.open import open_source
 from bbjax.datasets.scaling import Channel, Scale
 from bbjax.datasets.trajectories import Trajectories, Video, videos_in
 from bbjax.models import build_model
-from bbjax.nn import gpu
 from bbjax.nn.cells import Stack
 from bbjax.nn.convolution import plain_convolution
 from bbjax.nn.kernels.depthwise import cpu_depthwise, plain_depthwise
@@ -28,7 +27,7 @@ from bbjax.training.gradient import make_gradient
 from bbjax.training.pipeline import make_pipeline
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_state
-from tests.helpers import TINY, assert_close, drifting, flags, rows, untrained
+from tests.helpers import TINY, assert_close, drifting, flags, rows, shaken, untrained, weights_like
 from tests.test_layers import KEY, normal
 
 
@@ -51,17 +50,55 @@ def test_the_spectral_convolution_has_the_plain_ones_values_and_gradients(shape,
     assert_close(results(spectral), results(plain_convolution), 1e-4)
 
 
-@pytest.mark.parametrize("readout", [False, True])
-def test_a_packed_rollout_equals_the_cell_in_a_python_loop(readout):
-    stack, truth = Stack((3, 2), (5, 3), readout), normal(2, 3, 16, 19, 2)
-    own_input = np.array([False, True, False])
-    state, last = start = stack.zero_state(truth[:, 0]), truth[:, 0]
-    bound = stack.bind(jax.jit(stack.init)(KEY, *start))
-    assert bound.layout(last).arguments
+@pytest.mark.parametrize(
+    ("implementation", "readout", "size"),
+    [
+        ("spectral", False, (16, 19)),
+        ("spectral", True, (16, 19)),
+        ("tiled", False, (16, 18)),
+        ("tiled", True, (17, 19)),
+    ],
+)
+def test_a_packed_rollout_equals_the_cell_in_a_python_loop(implementation, readout, size):
+    stack = Stack((3, 2), (7, 3), readout, implementation=implementation)
+    truth, own_input = normal(2, 3, *size, 2), np.array([False, True, False])
+    start = stack.zero_state(truth[:, 0]), truth[:, 0]
+    bound = stack.bind(
+        shaken(
+            jax.tree.map(lambda a: np.zeros(a.shape), jax.eval_shape(stack.init, KEY, *start)), 0.1
+        )
+    )
+    assert bound.layout(start[1]).arguments
+
+    def in_a_loop():
+        state, last = start
+        for time, own in enumerate(own_input):
+            state, last = bound(state, last if own else truth[:, time])
+        return state, last
+
     carry, _ = jax.jit(lambda: rollout(bound, start, 3, truth, own_input))()
-    for time, own in enumerate(own_input):
-        state, last = bound(state, last if own else truth[:, time])
-    assert_close(carry, (state, last), 1e-4)
+    assert_close(carry, jax.jit(in_a_loop)(), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("config", "keys"),
+    [
+        ("convlstm", {"train.regime": "sampled", "train.level_steps": 6, "train.remat": True}),
+        ("multi_decoder", {"train.regime": "curriculum", "model.kernels": "5,3"}),
+        ("bottleneck", {"train.regime": "growing"}),
+    ],
+)
+def test_the_tiled_convlstm_has_the_plain_ones_loss_and_gradient(config, keys):
+    settings = load_settings(f"{config}:smoke", keys | {"train.context": 2, "train.horizon": 5})
+    model, train = build_model(settings.model, (17, 16, 1)), settings.train
+    clips = drifting(2, train.clip_frames, 17, 16, 1) / np.float32(255)
+    given = weights_like(model, settings), clips, lesson_for(train, jnp.int32(2), KEY)
+    tiled, plain = (
+        jax.jit(make_gradient(model.clone(implementation=name), train, None)).lower(*given)
+        for name in ("tiled", "plain")
+    )
+    assert "x9x8x" in tiled.as_text() and "x9x8x" not in plain.as_text()
+    assert_close(tiled.compile()(*given), plain.compile()(*given), 1e-4)
 
 
 def gradient_program(config, overrides):
@@ -176,16 +213,6 @@ def test_the_depthwise_convolution_has_the_plain_ones_values_and_gradients():
     given = normal(2, 7, 4, 3), normal(3, 3, 1, 3)
     forms = (lambda x, k, f=f: f(x, k, 3) for f in (cpu_depthwise, plain_depthwise))
     assert_close(*(values_and_gradients(form, *given) for form in forms), 1e-5)
-
-
-@pytest.mark.parametrize(("pad", "pixels", "size"), [(8, 1, 3), (8, 4, 7), (1, 2, 5), (1, 5, 3)])
-def test_a_gpus_convolution_is_the_plain_one(pad, pixels, size, monkeypatch):
-    monkeypatch.setattr(gpu, "forms", lambda: gpu.Forms(False, pad, pixels))
-    given = normal(2, 5, 12, 3), normal(size, size, 3, 2)
-    assert_close(
-        *(jax.jit(lambda *a, f=f: f(*a))(*given) for f in (gpu.gpu_convolution, plain_convolution)),
-        1e-5,
-    )
 
 
 def test_neither_where_videos_stay_nor_the_steps_in_a_dispatch_change_a_run(
