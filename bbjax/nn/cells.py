@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from bbjax.nn.convolution import Conv
+from bbjax.nn.kernels.compiler import GRAPH
 from bbjax.nn.kernels.spectral import Packing, suits_packing
 from bbjax.nn.kernels.tiled import Tiling
 from bbjax.nn.products import Dense, uniform_within
@@ -93,7 +94,7 @@ class Stack(PackedCell):
         readout: Whether the output is a linear map of all layers' `h`, or just the last `h`.
         open_gates: Whether the last layer's gates start open.
         lift: If so, how far the other layers' input and output gates start open.
-        implementation: `plain`, `spectral` or `tiled`; by default, what suits the device.
+        implementation: As in `Model.implementations`; by default, what suits the device.
     """
 
     widths: tuple[int, ...]
@@ -128,7 +129,7 @@ class Stack(PackedCell):
     @nn.nowrap
     def layout(self, frame: jax.Array) -> Layout:
         """Narrow layers run on packed frames. Each kernel is transformed once for all steps."""
-        if self.implementation == "plain" or not suits_packing(
+        if self.implementation.startswith("plain") or not suits_packing(
             self.widths, self.kernels, frame.shape
         ):
             return Layout()
@@ -144,4 +145,4 @@ class Stack(PackedCell):
             return Layout(packing.pack, packing.unpack, (maps, 1))
         tiling = Tiling(*frame.shape[1:3])
         maps = [tiling.layer(w["kernel"], w["bias"], *parts) for w, *parts in layers]
-        return Layout(tiling.pack, tiling.unpack, (maps, -1))
+        return Layout(tiling.pack, tiling.unpack, (maps, -1), self.implementation.endswith(GRAPH))

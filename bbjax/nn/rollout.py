@@ -11,6 +11,8 @@ from flax.core import DenyList
 Cell = Callable[[Any, jax.Array], tuple[Any, jax.Array]]
 Step = Callable[[Cell, Any, Any], tuple[Any, Any]]
 
+_MOST_UNROLLED = 40  # Compiling takes as many times as long.
+
 
 class Layout(NamedTuple):
     """How a cell wants its arrays inside a scan.
@@ -19,11 +21,13 @@ class Layout(NamedTuple):
         pack: Moves an array into the layout.
         unpack: Moves it out again.
         arguments: What the cell then takes after its state and its input.
+        unroll: Whether to unroll a short scan over true frames, which then copies far less.
     """
 
     pack: Callable[[jax.Array], jax.Array] = lambda array: array
     unpack: Callable[[jax.Array], jax.Array] = lambda array: array
     arguments: tuple[Any, ...] = ()
+    unroll: bool = False
 
 
 class PackedCell(nn.Module):
@@ -67,7 +71,9 @@ def rollout(
         return (state, feed_back(output)), output
 
     given = None if truth is None else (layout.pack(truth).swapaxes(0, 1), own_input)
-    carry, outputs = _scan(step, cell, jax.tree.map(layout.pack, carry), given, steps, remat)
+    carry, outputs = _scan(
+        step, cell, jax.tree.map(layout.pack, carry), given, steps, remat, layout.unroll
+    )
     return jax.tree.map(layout.unpack, carry), layout.unpack(outputs.swapaxes(0, 1))
 
 
@@ -83,7 +89,9 @@ def read_frames(cell: Any, frames: jax.Array, remat: bool = False) -> Any:
         return cell(state, frame, *layout.arguments)[0], None
 
     given = layout.pack(frames).swapaxes(0, 1)
-    state, _ = _scan(step, cell, jax.tree.map(layout.pack, state), given, len(given), remat)
+    state, _ = _scan(
+        step, cell, jax.tree.map(layout.pack, state), given, len(given), remat, layout.unroll
+    )
     return jax.tree.map(layout.unpack, state)
 
 
@@ -103,7 +111,9 @@ def _prepared(cell: Cell, state: Any, frame: jax.Array) -> Layout:
     return cell.layout(frame) if isinstance(cell, PackedCell) else Layout()
 
 
-def _scan(step: Step, cell: Cell, carry: Any, given: Any, steps: int, remat: bool) -> Any:
+def _scan(
+    step: Step, cell: Cell, carry: Any, given: Any, steps: int, remat: bool, unroll: bool
+) -> Any:
     """`nn.scan` for a module that reads or learns, and `lax.scan` for one that only runs free."""
     module, method = _owner(cell)
     if module is not None and (given is not None or module.has_rng("dropout")):
@@ -120,6 +130,7 @@ def _scan(step: Step, cell: Cell, carry: Any, given: Any, steps: int, remat: boo
             variable_carry=statistics,
             split_rngs={"params": True, "dropout": True},
             length=steps,
+            unroll=steps if unroll and not remat and steps <= _MOST_UNROLLED else 1,
             check_constancy_invariants=False,
         )(module, carry, given)
 

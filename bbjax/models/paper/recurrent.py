@@ -12,7 +12,6 @@ from bbjax.models.base import Model
 from bbjax.models.paper.tying import tied_stack
 from bbjax.nn import losses
 from bbjax.nn.cells import Stack
-from bbjax.nn.kernels.compiler import GRAPH
 from bbjax.nn.kernels.spectral import suits_packing
 from bbjax.nn.machine import cores
 from bbjax.nn.patches import depth_to_space, space_to_depth
@@ -105,7 +104,7 @@ class Recurrent(Model):
 
     @nn.nowrap
     def new_stack(self, *fields: Any) -> Stack:
-        return Stack(*fields, implementation=self.implementation.removesuffix(GRAPH))
+        return Stack(*fields, implementation=self.implementation)
 
     def predicting_stack(self, widths: tuple[int, ...], kernels: tuple[int, ...]) -> Stack:
         """A stack whose output is shaped like its input."""
