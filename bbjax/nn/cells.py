@@ -144,5 +144,5 @@ class Stack(PackedCell):
             maps = [packing.layer(**weights) for weights, _, _ in layers]
             return Layout(packing.pack, packing.unpack, (maps, 1))
         tiling = Tiling(*frame.shape[1:3])
-        maps = [tiling.layer(w["kernel"], w["bias"], *parts) for w, *parts in layers]
+        maps = [tiling.layer(**own, widths=parts, gates=gates) for own, parts, gates in layers]
         return Layout(tiling.pack, tiling.unpack, (maps, -1), self.implementation.endswith(GRAPH))

@@ -1,6 +1,6 @@
 """The optimiser and its schedule."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ import optax
 from bbjax.config.keys import TrainSettings
 from bbjax.training.soap import scale_by_soap
 
-Custom = optax.GradientTransformation | None  # What `bbjax.train` was given as its `optimizer`.
+# What `bbjax.train` was given as its `optimizer`.
+Custom: TypeAlias = optax.GradientTransformation | None
 
 
 def make_schedule(train: TrainSettings) -> optax.Schedule:

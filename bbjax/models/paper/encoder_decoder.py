@@ -33,10 +33,10 @@ class EncoderDecoder(Recurrent):
             layers = ((*self.channels[::-1], 1), (*self.kernels[::-1], 1))
         self.decoder = self.predicting_stack(*layers)
         if self.bottleneck:
-            self.encoder = self.new_stack(self.channels, self.kernels)
+            self.encoder = Stack(self.channels, self.kernels, implementation=self.implementation)
         else:
-            start = self.decoder.open_gates, self.gate_lift
-            self.encoder = self.new_stack(self.decoder.widths, self.kernels, False, *start)
+            start = self.decoder.open_gates, self.gate_lift, self.implementation
+            self.encoder = Stack(self.decoder.widths, self.kernels, False, *start)
         if self.reconstruct:
             self.reconstructor = self.predicting_stack(*layers)
 

@@ -102,10 +102,6 @@ class Recurrent(Model):
         shape = (height, width, self.frame_shape[2] * self.patch**2)
         return height * width * suits_packing(self.channels, self.kernels, shape)
 
-    @nn.nowrap
-    def new_stack(self, *fields: Any) -> Stack:
-        return Stack(*fields, implementation=self.implementation)
-
     def predicting_stack(self, widths: tuple[int, ...], kernels: tuple[int, ...]) -> Stack:
         """A stack whose output is shaped like its input."""
         if not self.readout:
@@ -117,9 +113,8 @@ class Recurrent(Model):
             )
             if kernels:
                 widths = (*widths[:-1], self.frame_shape[-1] * self.patch**2)
-        return self.new_stack(
-            widths, kernels, self.readout, self.open_gates and not self.readout, self.gate_lift
-        )
+        open_gates = self.open_gates and not self.readout
+        return Stack(widths, kernels, self.readout, open_gates, self.gate_lift, self.implementation)
 
     def error(self, predicted: jax.Array, truth: jax.Array, weight: jax.Array) -> jax.Array:
         """The loss of a stack's outputs `[N, T, ...]`. By default it is the paper's."""
