@@ -155,7 +155,9 @@ def test_an_optimiser_may_search_a_line_and_keep_a_key(tmp_path):
 
 def test_the_log_has_the_schedules_rate_across_a_resume(tmp_path):
     keys = {"train.warmup_steps": 4, "train.learning_rate": 0.4, "train.optimizer": "soap"}
-    log = [train_mean(tmp_path, steps, keys=keys).log for steps in (2, 3)][-1]
+    train_mean(tmp_path, 2, keys=keys)
+    # Where the last checkpoint is the best, a resume may validate on other videos.
+    log = train_mean(tmp_path, 3, keys=keys | {"train.validation_videos": 3}).log
     assert [row["learning_rate"] for row in log] == pytest.approx([0.1, 0.2, 0.3])
 
 

@@ -84,6 +84,7 @@ class Run:
         free = [key for key in ("data.layout", "data.key") if not old[key]]
         free += ["data.range"] * (not recipe.manifest and not old["data.range"])
         free += _PATHS if recipe.manifest and settings.data.path else []
+        free += ["train.validation_videos"] * (old["train.select"] == "last")  # They pick nothing.
         changes = [
             f"{key} is {old[key]!r} there, not {new[key]!r}"
             for key in old

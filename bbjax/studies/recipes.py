@@ -8,7 +8,7 @@ _LEVELS = 10  # As in the paper's 100 epochs.
 SOAP_RECIPE: dict[str, Any] = {
     **{"batch_size": 1, "regime": "blind", "clip_start": "random", "optimizer": "soap"},
     **{"warmup_steps": 30, "clip_norm": 1.0, "average": 0.99},
-    **{"symmetric": True, "select": "last", "validation_videos": 4},
+    **{"symmetric": True, "select": "last", "validation_videos": 32},
     **{"log_every": 100, "checkpoint_every": 1000},
 }
 
