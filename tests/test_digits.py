@@ -149,7 +149,7 @@ def test_the_standard_test_file_is_scored_in_the_literatures_units(tmp_path):
     assert {name: found["rollout"][name]["mean"] for name in expected} == pytest.approx(
         expected, 1e-4
     )
-    assert worlds.presentation(found).published["ConvLSTM"][3] == 29.8
+    assert found["declared"]["published"]["ConvLSTM"]["rollout"]["mse_per_frame"] == 29.8
     with pytest.raises(bbjax.UserError, match="must hold whole videos"):
         source(test_path=path, size=48)
 

@@ -7,18 +7,22 @@ import pytest
 from skimage.metrics import structural_similarity
 
 import bbjax
-from bbjax.evaluation import ensembles
 from bbjax.evaluation.optical_flow import extrapolate
+from bbjax.metrics import ensembles
 from bbjax.metrics import fields as field_scores
-from bbjax.metrics.averages import pooled_ratio
+from bbjax.metrics.averages import mean_and_error, pooled_ratio
 from tests.helpers import drifting, weather
 
 # What pysteps 1.21.5 gives for `showers`: det_cont_fct, det_cat_fct, fss, CRPS and rapsd.
 PYSTEPS = {"bias": 0.00802139, "mae": 1.79590018, "rmse": 2.90490089, "csi 1": 0.23209169}
+PYSTEPS |= {"pod 1": 0.36818182, "far 1": 0.61428571}
 PYSTEPS_FSS = {5: 0.97860384, 4: 0.96482699}
 PYSTEPS_CRPS = 1.14726
 PYSTEPS_SPECTRUM = [1157.133611, 9.735095, 3.030961, 4.243194, 3.511369, 5.800825]
 PYSTEPS_SPECTRUM += [2.917299, 3.987282, 5.762091, 4.570909, 4.236463, 4.929228]
+# Its reldiag_accum at 1: events and cases by probability. Then scores 2.7.0's Brier score and CRPS.
+PYSTEPS_RELIABILITY = [23, 70, 89, 33, 5], [64, 183, 208, 92, 14]
+SCORES = {"brier 1": 0.29534314, "crps": 0.90361028}
 
 
 @pytest.fixture
@@ -47,6 +51,26 @@ def test_the_spectrum_and_the_crps_are_pysteps(showers):
     apart = np.abs(members[:, None] - members).sum((0, 1))[~np.isnan(truth)].mean() / 2
     fair = np.divide(*ensembles.crps_sums(members, truth))
     assert fair + apart * (1 / 12 - 1 / 16) == pytest.approx(PYSTEPS_CRPS, rel=1e-5)
+
+
+def test_the_brier_score_and_the_reliability_diagram_are_the_peers(showers):
+    _, truth, members = showers
+    sums = ensembles.ensemble_sums(members[:, None, None], truth[None, None], {"1": 1.0})
+    found, (events, cases) = ensembles.summarise(sums), PYSTEPS_RELIABILITY
+    assert {name: found[name]["mean"] for name in SCORES} == pytest.approx(SCORES, rel=1e-6)
+    assert found["reliability 1"]["count"].tolist() == cases
+    np.testing.assert_allclose(found["reliability 1"]["frequency"], np.divide(events, cases))
+
+
+@pytest.mark.parametrize(("count", "overlap"), [(60, 16), (24, 16), (200, 5)])
+def test_a_standard_error_allows_for_clips_that_share_frames(count, overlap):
+    frames = np.random.default_rng(0).normal(size=(count + overlap - 1, 4000))
+    clips = np.lib.stride_tricks.sliding_window_view(frames, overlap, 0).mean(-1)
+    found, naive = mean_and_error(clips, overlap), mean_and_error(clips)
+    true = np.var(found["mean"])
+    assert np.square(found["standard_error"]).mean() == pytest.approx(true, rel=0.08)
+    assert np.square(naive["standard_error"]).mean() < true / 4
+    assert np.isnan(mean_and_error(clips[:overlap], overlap)["standard_error"]).all()
 
 
 def test_a_forecast_is_matched_with_the_truth_by_its_times(cli, refusal):
@@ -91,7 +115,11 @@ def test_missing_pixels_are_left_out_of_the_pixel_scores():
 def test_the_optical_flow_baseline_carries_a_shift_on():
     scene = np.random.default_rng(0).random((16, 24)).repeat(4, 0).repeat(4, 1).astype("f4")
     video = np.stack([np.roll(scene, (t, 2 * t), (0, 1)) for t in range(5)])[None, ..., None]
-    assert np.abs(extrapolate(video[:, :2], 3) - video[:, 2:])[:, :, 12:-12, 12:-12].mean() < 0.02
+    missed = video[:, :4].copy()
+    missed[:, 1::2] = np.nan
+    for context in (video[:, :2], missed):
+        errors = extrapolate(context, 5 - context.shape[1]) - video[:, context.shape[1] :]
+        assert np.abs(errors)[:, :, 12:-12, 12:-12].mean() < 0.02
 
 
 @pytest.mark.parametrize("width", [1.0, 0.5])
@@ -100,7 +128,7 @@ def test_normal_members_have_their_closed_form_scores(width):
     truth, members = rng.normal(size=(6, 2, 50, 50)), width * rng.normal(size=(4, 6, 2, 50, 50))
     found = {
         k: v["mean"]
-        for k, v in ensembles.summarise(ensembles.ensemble_sums(members, truth)).items()
+        for k, v in ensembles.summarise(ensembles.ensemble_sums(members, truth, {})).items()
     }
     assert found["crps"] == pytest.approx((np.sqrt(2 + 2 * width**2) - width) / np.pi**0.5, 0.02)
     assert found["mse_of_mean"] == pytest.approx(1 + width**2 / 4, 0.02)

@@ -9,7 +9,7 @@ from bbjax.config.keys import EvalSettings
 from bbjax.datasets.balls.detector import _erode, detect
 from bbjax.datasets.balls.rendering import render
 from bbjax.errors import UserError
-from bbjax.evaluation.protocol import one_step_targets
+from bbjax.evaluation.clips import one_step_targets
 from tests.helpers import drifting
 
 

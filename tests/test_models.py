@@ -9,7 +9,7 @@ import pytest
 
 from bbjax.api.configs import load_settings
 from bbjax.errors import UserError
-from bbjax.evaluation import protocol
+from bbjax.evaluation import clips
 from bbjax.models import BUILT_IN, build_model, count_parameters, training_keys
 from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
@@ -128,7 +128,9 @@ def test_the_scored_prediction_depends_on_the_seed_and_the_context_but_not_the_t
         video = drifting(32, 5, 8, 8, 1) / np.float32(255)  # In just one, samples may coincide.
         if inverted:
             video[:, inverted] = 1 - video[:, inverted]
-        found = protocol.predictions(lambda x, n: predict(x, n, seed), video, settings.eval)
+        found = clips.predictions(
+            lambda x, n: predict(x, n, seed), clips.Clips(video, video), settings.eval
+        )
         return [(frames, predicted.tolist()) for _, frames, predicted in found]
 
     assert [frames for frames, _ in scored()] == [[4], [4]]

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bbjax.evaluation.samples import Samples, load_samples, save_samples
+from bbjax.evaluation.samples import load_samples
 from bbjax.report import colours, figures, pictures
 from bbjax.report.cells import Table, mark_best, number
 from bbjax.report.exports import as_csv, as_latex
 from bbjax.report.tables import headline_table
-from tests.helpers import HUNG_SECONDS, results
+from bbjax.runs import migrate
+from tests.helpers import FIXTURES, HUNG_SECONDS, results
 
 ROWS = [
     ["=a_b, 5% & \\x", number(1.23456789, error=0.15678), number(1000, ",")],
@@ -49,24 +50,25 @@ def test_a_reports_files_have_truetype_fonts_and_the_scores_in_full(tiny_run):
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
     with (tiny_run / "report/scores.csv").open(encoding="utf-8-sig") as file:
         ours = next(csv.DictReader(file))
-    assert float(ours["4-step MSE"]) == results(tiny_run)["rollout"]["mse"]["mean"]
+    assert (
+        float(ours["mean MSE (paper's unit) over steps 1 to 4"])
+        == results(tiny_run)["rollout"]["mse"]["mean"]
+    )
 
 
-def test_published_figures_stand_beside_their_own_benchmark_only(tiny_run):
-    found = results(tiny_run)
-    assert not [row for row in headline_table({"a": found}).rows if "published" in row[0]]
-    found["protocol"] |= {"context": 10, "horizon": 20}
-    found["config"]["data"]["size"] = 60
-    table = headline_table({"a": found})
-    row = next(row for row in table.rows if row[0] == "seq2seq (published)")
-    assert dict(zip(table.header[1:], row[1:], strict=True)) == {
-        "1-step MSE": "1.34",
-        "1-step centroid": "7.88",
-        "20-step MSE": "27.13",
-        "20-step centroid": "11.73",
-    }
-    found["config"]["data"]["balls"] = 4
-    assert len(headline_table({"a": found}).rows) == len(table.rows) - 4
+def test_published_figures_stand_beside_their_own_benchmark_only():
+    stored = results(FIXTURES / "run_format_1")
+
+    def published():
+        table = headline_table({"a": migrate.results(stored)})
+        return {row[0]: row[1:] for row in table.rows if "published" in row[0]}
+
+    assert not published()
+    stored["protocol"] |= {"context": 10, "horizon": 20}
+    stored["config"]["data"]["size"] = 60
+    assert published()["seq2seq (published)"] == ["1.34", "7.88", "27.13", "11.73"]
+    stored["config"]["data"]["balls"] = 4
+    assert not published()
 
 
 def test_only_models_have_solid_lines_and_the_blank_frame_sets_no_axis(tiny_run):
@@ -84,7 +86,8 @@ def test_strips_start_with_the_context_and_an_animation_ends_with_its_video(tmp_
         (8, 8, 1), "u1"
     )
     later = frames[:, 4:]
-    save_samples(tmp_path / "a.npz", Samples(frames[:, :4], later, later.repeat(9, 1), later))
+    stored = {"context": frames[:, :4], "truth": later, "one_step": later}
+    np.savez(tmp_path / "a.npz", rollout=later.repeat(9, 1), **stored)
     samples = load_samples(tmp_path / "a.npz")
     assert Image.open(io.BytesIO(pictures.animation(samples))).n_frames == 11
     strip = np.array(pictures.strips(samples))[80, 140::126, 0]

@@ -9,7 +9,6 @@ import pytest
 import bbjax
 from bbjax.api.configs import load_settings
 from bbjax.datasets.balls.metrics import BallMetrics
-from bbjax.evaluation.scoring import Scorer
 from bbjax.files import read_json
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import BUNDLED_DIR, open_trained
@@ -71,9 +70,9 @@ def test_a_path_wins_over_a_new_bundled_name(tiny_run, tmp_path, monkeypatch):
 
 def test_after_1000_frames_it_still_looks_like_the_truth(videos):
     pieces = bbjax.load("steady").stream(videos[:4, :10], 1000)
-    looks = Scorer(BallMetrics(3, 7.2, 60)).stretch
-    late = looks(np.concatenate([f for _, at, f in pieces if at >= 800], axis=1))
-    true = looks(videos)
+    looks = BallMetrics(3, 7.2, 60).statistics
+    late = looks(np.concatenate([f for _, at, f in pieces if at >= 800], axis=1), {})
+    true = looks(videos, {})
     assert late["right_count"].mean() > 0.95
     assert late["brightness"].mean() == pytest.approx(true["brightness"].mean(), rel=0.01)
     for name in ("motion_1", "motion_20"):

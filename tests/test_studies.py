@@ -9,15 +9,17 @@ import pytest
 from bbjax.api.configs import load_settings
 from bbjax.api.studies import read_study
 from bbjax.cli import commands
+from bbjax.datasets.balls.metrics import BallMetrics
 from bbjax.files import read_json
 from bbjax.main import parse
+from bbjax.report.seeds import seed_table
 from bbjax.studies import runner
-from bbjax.studies.comparisons import group_table, seed_table
+from bbjax.studies.comparisons import group_table
 from tests.helpers import ROOT, TINY_KEYS, results, rows
 
 ON_BALLS = {
-    "protocol": {"balls": {"count": 3}, "context": 4, "horizon": 4},
-    "config": {"data": {"size": 16}},
+    "protocol": {"horizon": 4},
+    "declared": dataclasses.asdict(BallMetrics(3, 2, 16).declared),
 }
 
 
@@ -162,7 +164,7 @@ def test_the_sweep_table_tells_black_frames_from_other_ways_to_stick():
 def test_the_spread_over_seeds_is_the_sample_deviation_and_zero_for_equal_scores():
     def run(mse):
         scores = {"mse": {"mean": mse}, "centroid_distance": {"mean": 0.1}}
-        return {"arm": "a", "one_step": scores, "rollout": scores} | ON_BALLS
+        return {"one_step": scores, "rollout": scores} | ON_BALLS
 
-    (row,) = seed_table({str(mse): run(mse) for mse in (2, 4, 6)}).rows
+    (row,) = seed_table({"a": [run(mse) for mse in (2, 4, 6)]}).rows
     assert row[:4] == ["a", "3", "4.00 ± 2", "0.1 ± 0"]

@@ -43,16 +43,15 @@ def test_a_video_with_a_nan_is_counted_and_leaves_no_mean(caplog, tmp_path):
         ]
     assert {curve["mean"][-1] for curve in found["long_run"]["model"].values()} == {None}
     page = (tmp_path / "report/index.html").read_text(encoding="utf-8")
-    assert all("NaN: 1 in the rollout, 1 in the long run" in text for text in (caplog.text, page))
+    words = "NaN: 1 in the rollout (from step 3), 1 in the long run (from step 3)"
+    assert all(words in text for text in (caplog.text, page))
 
 
 @pytest.mark.parametrize("select", ["one_step", "last"])
 def test_a_checkpoint_that_predicts_nan_is_never_the_best(select, cli, monkeypatch):
-    found = iter([(5.0, 5.0), (1.0, np.nan)])
-    keys = ("one_step_mse", "rollout_mse", "stuck_on_black")
-    monkeypatch.setattr(
-        loop, "validate", lambda *_: dict(zip(keys, (*next(found), 0), strict=True))
-    )
+    found = (5.0, 5.0), (1.0, np.nan)
+    errors = (dict(zip(("one_step", "rollout"), pair, strict=True)) for pair in found)
+    monkeypatch.setattr(loop, "validate", lambda *_: ({"stuck_on_black": False}, next(errors)))
     assert "never the best" in cli(*TINY, "--workdir=a", f"--config.train.select={select}").err
     assert results(Path("a"))["best_step"] == 6
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bbjax.datasets.balls.published import PUBLISHED, PUBLISHED_AT_30
-from bbjax.datasets.digits.presentation import PUBLISHED as PUBLISHED_ON_DIGITS
+from bbjax.datasets.digits.metrics import PUBLISHED as PUBLISHED_ON_DIGITS
 from bbjax.files import read_json, write_text
 from bbjax.report.cells import number, with_error
 from tools import claims

@@ -15,11 +15,12 @@ from bbjax.api.quiet import quiet_libraries
 from bbjax.config.keys import EvalSettings
 from bbjax.datasets import open as worlds
 from bbjax.datasets.io.pairs import as_pictures, open_pair
-from bbjax.datasets.open import simulate, suite_table
+from bbjax.datasets.open import simulate
 from bbjax.evaluation import comparison
 from bbjax.evaluation.field_comparison import compare_fields
 from bbjax.evaluation.scoring import score
 from bbjax.files import cache_folder, local_path
+from bbjax.studies.suite import suite_table
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 
 from bbjax.api.inputs import Data, opened
-from bbjax.datasets import open as worlds
 from bbjax.errors import require
 from bbjax.evaluation.readouts import linear_readouts, states_through_time
-from bbjax.files import read_json, replacing, to_json, write_text
+from bbjax.files import replacing, to_json, write_text
 from bbjax.report.cells import Table
 from bbjax.report.page import write_report
+from bbjax.report.tables import readout_table
 from bbjax.runs import Run
 from bbjax.runs.trained import open_trained
 from bbjax.training.step import fresh_variables
@@ -30,6 +30,5 @@ def inspect(workdir: str | Path, data: Data) -> tuple[Table | None, Path]:
         untrained = jax.jit(lambda: fresh_variables(predictor.model, settings))()
         found = linear_readouts(predictor, untrained, source, settings.eval)
         write_text(target.readouts, to_json({"best_step": trained.record["best_step"]} | found))
-        tabulate = worlds.presentation(read_json(target.results)).readout_table
-        table = tabulate(settings.name, found) if found and tabulate else None
+        table = readout_table(settings.name, target.read_results(), found) if found else None
         return table, write_report([target], target.report)

@@ -1,5 +1,6 @@
 """Runs the protocol, and keeps its results with all that is known of how they came about."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -11,9 +12,9 @@ from typing import Any
 
 from bbjax.config.keys import Settings
 from bbjax.datasets.base import Dataset
-from bbjax.errors import require
+from bbjax.errors import UserError, require
 from bbjax.evaluation import protocol
-from bbjax.evaluation.baselines import BEHIND_LAST_FRAME, STUCK_ON_BLACK, beats_last_frame, failures
+from bbjax.evaluation.baselines import STUCK_ON_BLACK
 from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.samples import save_samples, take_samples
 from bbjax.files import to_json, write_text
@@ -21,9 +22,11 @@ from bbjax.metrics.base import Forecast, MetricFunction
 from bbjax.models import count_parameters
 from bbjax.nn.machine import hardware, versions
 from bbjax.report.cells import as_text
-from bbjax.report.tables import headline_table, scope
+from bbjax.report.findings import BEHIND_PERSISTENCE, beats_persistence, failures, scope
+from bbjax.report.tables import headline_table, lead_tables
 from bbjax.runs import FORMAT_VERSION, Run
 from bbjax.runs.predictor import Predictor
+from bbjax.runs.trained import open_trained
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +42,13 @@ class Scored:
     report: Path | None = None
 
     def __str__(self) -> str:
-        table = as_text(headline_table({self.results["name"]: self.results}))
+        name, results = self.results["name"], self.results
+        lines = [scope(results), as_text(headline_table({name: results})), failures(results)]
+        lines += [
+            f"\n{t.title}\n{as_text(t)}".rstrip() for t in lead_tables(name, results).values()
+        ]
         files = {"Results": self.path, "Report": self.report}
-        return "\n".join(
-            [scope(self.results), table, *(f"{k}: {v}" for k, v in files.items() if v)]
-        )
+        return "\n".join([*filter(None, lines), *(f"{k}: {v}" for k, v in files.items() if v)])
 
 
 def score_and_keep(
@@ -66,7 +71,7 @@ def score_and_keep(
     write_text(path, to_json(results) + "\n")
     if changed:
         return Scored(results, path)
-    samples = take_samples(_forecaster(model), source, settings.eval, settings.seed)
+    samples = take_samples(_forecaster(model, source), source, settings.eval, settings.seed)
     save_samples(target.samples, samples)
     if not report:
         return Scored(results, path)
@@ -92,14 +97,16 @@ def results_of(
         config["train"], record = origin.recipe.settings.to_dict()["train"], origin.record
     else:
         config |= {"model": None, "train": None}
-    scores = protocol.evaluate(_forecaster(model), source, settings.eval, settings.seed, metrics)
+    start = _start_of(origin.recipe.settings.train.init_from, source, settings) if origin else None
+    scores = protocol.evaluate(_forecaster(model, source), source, settings, metrics, start)
     advice = getattr(getattr(model, "model", None), "advice", "")
+    scores = json.loads(to_json(scores))
     if failed := failures(scores):
         log.warning(failed)
     elif scores["stuck_on_black"]:
         log.warning(STUCK_ON_BLACK + advice)
-    elif not beats_last_frame(scores):
-        log.warning(BEHIND_LAST_FRAME + advice)
+    elif not beats_persistence(scores):
+        log.warning(BEHIND_PERSISTENCE + advice)
     results = {"format_version": FORMAT_VERSION, "name": settings.name} | scores | record
     results |= {"seed": settings.seed, "parameters": parameters, "versions": versions()}
     results |= {"scored_on": hardware(), "overrides": {}, **extra, "config": config}
@@ -107,11 +114,39 @@ def results_of(
     return dict(json.loads(to_json(results)))
 
 
-def _forecaster(model: Predictor | Forecast) -> Forecaster:
-    if isinstance(model, Predictor):
-        return model
-    require(callable(model), f"cannot score a {type(model).__name__}: give a model or a function")
-    return FunctionForecaster(model)
+def _forecaster(model: Predictor | Forecast, source: Dataset) -> Forecaster:
+    """A model whose own scale is not in the data's units takes the data's."""
+    if not isinstance(model, Predictor):
+        require(
+            callable(model), f"cannot score a {type(model).__name__}: give a model or a function"
+        )
+        return FunctionForecaster(model, source.scale)
+    scales = model.scale, source.scale
+    ours, theirs = (
+        [(c.unit, c.rain_rate) for c in scale.channels] if scale else [] for scale in scales
+    )
+    if ours != theirs:
+        model = copy.copy(model)
+        inputs = model.scale.inputs if model.scale else ()
+        model.scale = source.scale and dataclasses.replace(source.scale, inputs=inputs)
+    return model
+
+
+def _start_of(init_from: str, source: Dataset, settings: Settings) -> Forecaster | None:
+    """The model that a run was fine-tuned from, if that is still there and takes this data."""
+    if not init_from:
+        return None
+    try:
+        start = open_trained(init_from).predictor()
+        start.require_fitting((1, settings.eval.context, *source.frame_shape))
+        given = [
+            [c.name for c in scale.inputs] if scale else [] for scale in (start.scale, source.scale)
+        ]
+        require(given[0] in ([], given[1]), "it takes other inputs")
+    except UserError as error:
+        log.info("%s, which the run started from, is not scored: %s.", init_from, error)
+        return None
+    return _forecaster(start, source)
 
 
 def _slug(changed: dict[str, Any], data_keys: Container[str]) -> str:

@@ -15,7 +15,7 @@ from bbjax.api.results import score_and_keep
 from bbjax.config.keys import Settings
 from bbjax.datasets.scaling import Scale
 from bbjax.errors import require
-from bbjax.evaluation.protocol import scorer_for
+from bbjax.evaluation.scoring import scorer_for
 from bbjax.metrics.base import MetricFunction
 from bbjax.runs import Run
 from bbjax.runs.trained import open_trained

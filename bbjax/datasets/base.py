@@ -72,6 +72,13 @@ class Dataset(abc.ABC):
     def metrics(self, videos: Trajectories) -> MetricSet:
         """What can be measured in these videos of a split, beyond their pixels."""
 
+    def baselines(self, context: int) -> list[str]:
+        """Those that suit the data and a context of so many frames."""
+        moves = (self.is_recorded or bool(self.scale)) and context > 1
+        usable = {"mean_frame": self.count("train") > 0, "optical_flow": moves}
+        names = ("blank", "mean_frame", "last_frame", "optical_flow")
+        return [name for name in names if usable.get(name, True)]
+
     def references(self, context: int) -> dict[str, Forecast]:
         """Yardsticks that know more than a model may, for a context of so many frames."""
         return {}
@@ -99,5 +106,9 @@ class Dataset(abc.ABC):
         return self
 
     def shown(self, truth: np.ndarray, first: int) -> np.ndarray:
-        """What a model sees of the held-out videos that start with number `first`."""
-        return add_noise(truth, self._data.noise, np.random.default_rng([self._data.seed, first]))
+        """What a model sees of the held-out `values` that start with number `first`."""
+        noise, rng = self._data.noise, np.random.default_rng([self._data.seed, first])
+        if not (noise and self.scale):
+            return add_noise(truth, noise, rng)
+        grain = noise * rng.standard_normal(truth.shape, np.float32)
+        return self.scale.from_unit(self.scale.to_unit(truth) + grain)

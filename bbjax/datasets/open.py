@@ -12,19 +12,14 @@ from bbjax import plugins
 from bbjax.config.keys import SPLITS, DataSettings, Settings
 from bbjax.datasets.apebench import APEBench, Scenario
 from bbjax.datasets.balls import metrics as ball_metrics
-from bbjax.datasets.balls import presentation as ball_presentation
-from bbjax.datasets.balls.presentation import suite_table
 from bbjax.datasets.balls.simulation import Balls, simulate
 from bbjax.datasets.balls.suite import TESTS, WORLDS, Blend
 from bbjax.datasets.base import Dataset
-from bbjax.datasets.digits import presentation as digit_presentation
 from bbjax.datasets.digits.simulation import Digits
-from bbjax.datasets.field_presentation import of_fields
 from bbjax.datasets.io.preparing import Preparation
 from bbjax.datasets.io.reader import Arrays, Origin, open_videos
 from bbjax.datasets.io.stored import Request
 from bbjax.datasets.manifest import Manifest
-from bbjax.datasets.presentation import Presentation, Results
 from bbjax.datasets.rain.simulation import Rain
 from bbjax.datasets.recordings import IN_MEMORY, Recordings
 from bbjax.datasets.scaling import Scale
@@ -35,7 +30,7 @@ from bbjax.datasets.world import World
 from bbjax.errors import UserError, require
 from bbjax.metrics.base import MetricSet
 
-__all__ = ["TESTS", "Simulated", "simulate", "suite_table"]
+__all__ = ["TESTS", "Simulated", "simulate"]
 
 BUILT_IN: dict[str, type[World]] = {
     "tfds": Balls,
@@ -126,9 +121,3 @@ def open_source(
 def recognise(truth: np.ndarray, balls: bool | None = None) -> MetricSet:
     """The measures of the world that true videos show, or are said to show; else none."""
     return ball_metrics.seen_in(truth, balls)
-
-
-def presentation(results: Results) -> Presentation:
-    """How to show the scores of the videos on which `results` were measured."""
-    known = of_fields(results) or ball_presentation.of(results) or digit_presentation.of(results)
-    return known or Presentation()

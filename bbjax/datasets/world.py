@@ -12,6 +12,7 @@ from bbjax.datasets.scaling import Scale
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.errors import require
 from bbjax.metrics.base import Forecast, MetricFunction, MetricSet, Scores
+from bbjax.metrics.pixels import PixelMetrics
 
 _STREAMS = ("fresh", *SPLITS)
 
@@ -84,7 +85,7 @@ class World:
 
     def metric_set(self, size: int) -> MetricSet:
         """Override this for measures that need the states."""
-        return MetricSet(self.metrics())
+        return PixelMetrics(self.metrics())
 
     def continued(
         self, states: Scores, ends: Sequence[int], length: int, size: int

@@ -23,7 +23,7 @@ _GROUP_VALUES = 1_500_000  # Larger groups fall out of the cache.
 def compare(
     predicted: Trajectories, truth: Trajectories, recognise: Callable[[np.ndarray], MetricSet]
 ) -> dict[str, Any]:
-    """Every measure that needs no more than the two sets of frames."""
+    """Every metric that needs no more than the two sets of frames."""
     require(
         _shape(predicted) == _shape(truth),
         f"the prediction is {_shape(predicted)} but the truth is {_shape(truth)}, as N, T, H, W, C",
@@ -36,37 +36,39 @@ def compare(
     scorer = Scorer(recognise(sample))
     with ThreadPoolExecutor(1) as helper:  # The two halves of the work take about as long.
         pairs = zip(predicted.groups(group), truth.groups(group), strict=True)
-        found = [_measured(ours, true, cuts, scorer, helper) for (_, ours), (_, true) in pairs]
+        found = [_scored(ours, true, cuts, scorer, helper) for (_, ours), (_, true) in pairs]
     scores, *stretches = map(joined, zip(*found, strict=True))
     liveliness = {
-        name: {measure: mean_and_error(values) for measure, values in looks.items()}
-        for name, looks in zip(("predicted", "truth"), stretches, strict=True)
+        name: {key: mean_and_error(values) for key, values in side.items()}
+        for name, side in zip(("predicted", "truth"), stretches, strict=True)
     }
     summary = scorer.summarise(scores, free_run=True)
     return summary | {"liveliness": liveliness, "shape": _shape(truth)}
 
 
-def _measured(
+def _scored(
     predicted: Trajectories,
     truth: Trajectories,
     cuts: list[int],
     scorer: Scorer,
     helper: ThreadPoolExecutor,
 ) -> tuple[Scores, ...]:
-    """The scores of a few videos, and the looks of both kinds. A long video is taken in pieces."""
+    """The scores of a few videos, and both sides' statistics. A long video is taken in pieces."""
     pieces = []
     for start, end in itertools.pairwise(cuts):
         lead = min(start, _LEAD)
         ours, true = _read(predicted, start, end), _read(truth, start - lead, end)
-        facts = {name: values[:, lead:] for name, values in scorer.measures.facts(true, {}).items()}
+        facts = {name: values[:, lead:] for name, values in scorer.metrics.facts(true, {}).items()}
         errors = helper.submit(scorer.score, ours, true[:, lead:], facts)
-        looks = scorer.stretch(ours), scorer.stretch(without_gaps(true[:, lead:]))
-        pieces.append((errors.result(), *looks))
+        own = scorer.metrics.statistics(ours, {})
+        own = {key: np.where(np.isnan(own["brightness"]), np.inf, v) for key, v in own.items()}
+        theirs = scorer.metrics.statistics(without_gaps(true[:, lead:]), {})
+        pieces.append((errors.result(), own, theirs))
     scores, *stretches = (
         {name: np.column_stack([piece[name] for piece in kind]) for name in kind[0]}
         for kind in zip(*pieces, strict=True)
     )
-    return scores, *({k: finite_mean(v, 1) for k, v in looks.items()} for looks in stretches)
+    return scores, *({k: finite_mean(v, 1) for k, v in side.items()} for side in stretches)
 
 
 def _read(videos: Trajectories, start: int, end: int) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Scores of an ensemble: whether its members are near the truth, and know how near."""
+"""Scores an ensemble's rollout, a few frames at a time."""
 
 import collections
+import math
 from typing import Any
 
 import numpy as np
@@ -10,53 +11,63 @@ from bbjax.config.keys import EvalSettings
 from bbjax.datasets.base import Dataset
 from bbjax.datasets.trajectories import Trajectories, to_bytes
 from bbjax.errors import require
-from bbjax.evaluation.forecasters import Forecaster
+from bbjax.evaluation.clips import Clips
+from bbjax.evaluation.forecasters import Forecaster, failed_frames, failures
 from bbjax.evaluation.scoring import Scorer
-from bbjax.metrics.averages import mean_and_error, pooled_ratio
+from bbjax.metrics.averages import mean_and_error
 from bbjax.metrics.base import Scores, joined
-from bbjax.metrics.ensembles import crps_sums
-from bbjax.metrics.fields import error_sums
+from bbjax.metrics.ensembles import ensemble_sums, rank_counts, summarise
+from bbjax.metrics.field_set import FieldMetrics
+
+_GROUP_VALUES, _BLOCK_VALUES = 2**25, 2**20
+_DRY = 0.1  # In mm/h. Less ties with no rain, as in pysteps' rank histogram.
 
 
-def ensemble_sums(members: np.ndarray, truth: np.ndarray) -> Scores:
-    """`[N, T, 2]` sums for `[members, N, T, H, W]`, and `member_errors` `[N, T, members, 2]`."""
-    count, errors = len(members), error_sums(members, truth)["mse"]
-    of_mean = error_sums(members.mean(0), truth)["mse"]
-    # The members' squared error is that of their mean, plus their variance.
-    variance = (errors.mean(0)[..., 0] - of_mean[..., 0]).clip(0) * (count + 1) / (count - 1)
-    return {
-        "crps": crps_sums(members, truth),
-        "mse_of_mean": of_mean,
-        "variance": np.stack([variance, of_mean[..., 1]], -1),
-        "member_errors": np.moveaxis(errors, 0, 2),
-    }
+class EnsembleScores:
+    """Gathers them: for each channel of a field, in its units, or for a picture's `pixels`."""
 
+    def __init__(self, scorer: Scorer, rng: np.random.Generator) -> None:
+        self._scorer, self._rng, self._ranks = scorer, rng, np.zeros(1)
+        self._sums: dict[str, list[Scores]] = collections.defaultdict(list)
+        self._failed: list[Any] = []
 
-def rank_counts(members: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """How often 0, 1, 2 and so on members lie below the truth, all in [0, 1].
+    def add(self, members: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """One forecast's `[members, T, H, W, C]`. Returns the `[members, T]` frames that failed."""
+        failed = failed_frames(members, truth[None], self._scorer.scale)
+        steps, parts = max(1, _BLOCK_VALUES // members[:, 0].size), collections.defaultdict(list)
+        for at in (slice(first, first + steps) for first in range(0, len(truth), steps)):
+            ours = np.where(failed[:, at, None, None, None], 0, members[:, at])
+            for name, levels, pair, ranked in self._planes(ours, truth[at]):
+                parts[name].append(ensemble_sums(pair[0], pair[1], levels))
+                self._ranks = self._ranks + rank_counts(ranked[0], ranked[1], self._rng)
+        for name, blocks in parts.items():
+            sums = joined(blocks)
+            for values in sums.values():
+                values[failed.any(0)] = np.nan
+            self._sums[name].append({key: values[None] for key, values in sums.items()})
+        self._failed.append(failed.any(0))
+        return failed
 
-    Values are compared in 8 bits, and ties are drawn by lot. A pixel on which all agree is left
-    out, or an empty background would make any histogram flat.
-    """
-    ours, theirs = to_bytes(members), to_bytes(truth)
-    below, ties = (ours < theirs).sum(0), (ours == theirs).sum(0)
-    telling = (ties < len(members)) & ~np.isnan(truth)
-    return np.bincount(below[telling] + rng.integers(ties[telling] + 1), minlength=len(members) + 1)
+    def _planes(self, members: np.ndarray, truth: np.ndarray) -> Any:
+        """Each scored name, its thresholds, its values, and the same as they are ranked."""
+        metrics = self._scorer.metrics
+        if not isinstance(metrics, FieldMetrics):
+            ours, theirs = (values.reshape(*values.shape[:-2], -1) for values in (members, truth))
+            yield "pixels", {}, (ours, theirs), (to_bytes(ours), to_bytes(theirs) + 0 * theirs)
+            return
+        for number, (name, _, rate) in enumerate(metrics.channels):
+            pair = members[..., number], truth[..., number]
+            ranked = [np.maximum(values, _DRY / rate) for values in pair] if rate else pair
+            yield name, metrics.thresholds[name], pair, ranked
 
-
-def summarise(sums: Scores) -> dict[str, Any]:
-    """`spread` allows for the ensemble's size, so it equals `error` if that is calibrated."""
-    errors, over = sums["member_errors"], (sums["variance"], sums["mse_of_mean"])
-    best = errors[..., 0].sum(1).argmin(1)
-    return {
-        "crps": pooled_ratio(sums["crps"]),
-        "spread": pooled_ratio(sums["variance"], 0.5),
-        "error": pooled_ratio(sums["mse_of_mean"], 0.5),
-        "spread_over_error": pooled_ratio(np.stack([part[..., 0] for part in over], -1), 0.5),
-        "mse_of_mean": pooled_ratio(sums["mse_of_mean"]),
-        "mse_of_member": pooled_ratio(errors.mean(2)),
-        "mse_of_best_member": pooled_ratio(errors[np.arange(len(best)), :, best]),
-    }
+    def summary(self) -> dict[str, Any]:
+        overlap, failed = self._scorer.overlap, np.stack(self._failed)
+        return {
+            "samples": len(self._ranks) - 1,
+            "scores": {name: summarise(joined(sums), overlap) for name, sums in self._sums.items()},
+            "rank_histogram": self._ranks / (np.nan if failed.any() else max(1, self._ranks.sum())),
+            **failures(failed),
+        }
 
 
 def score_ensemble(
@@ -67,29 +78,21 @@ def score_ensemble(
     scoring: EvalSettings,
     seed: int,
 ) -> dict[str, Any]:
-    """Of the rollout. A field is scored by channel, in its units; a picture as one, in [0, 1]."""
-    rng, sums, ranks, looks = np.random.default_rng(seed), collections.defaultdict(list), [], []
-    future = slice(scoring.context, scoring.clip_frames)
-    for first, group in bar(list(videos.groups()), desc="ensemble", leave=False):
-        whole = group.read()
-        context, truth = source.shown(whole, first)[:, : scoring.context], whole[:, future]
-        members = model.predict(context, scoring.horizon, int(rng.integers(2**31)), scoring.samples)
-        require(
-            first or np.ptp(members, axis=0).any(), "all samples are the same: set eval.samples=0"
-        )
-        ranks.append(rank_counts(members, truth, rng))
-        each = [scorer.stretch(member, group.states) for member in members]
-        looks.append({name: np.stack([one[name] for one in each], 1) for name in each[0]})
-        if source.scale:
-            pair = source.scale.from_unit(members), group.raw()[:, future]
-            for channel, (name, _) in enumerate(source.scale.labels):
-                sums[name].append(ensemble_sums(*(values[..., channel] for values in pair)))
-        else:
-            planes = (values.reshape(*values.shape[:-2], -1) for values in (members, truth))
-            sums["pixels"].append(ensemble_sums(*planes))
-    return {
-        "samples": scoring.samples,
-        "scores": {name: summarise(joined(parts)) for name, parts in sums.items()},
-        "rank_histogram": np.sum(ranks, 0) / max(1, np.sum(ranks)),
-        "by_member": {name: mean_and_error(values) for name, values in joined(looks).items()},
-    }
+    rng, differ, by_member = np.random.default_rng(seed), False, []
+    scores, future = EnsembleScores(scorer, rng), list(range(scoring.context, scoring.clip_frames))
+    size = max(1, _GROUP_VALUES // (scoring.samples * len(future) * math.prod(videos.frame_shape)))
+    groups = [(n + at, part) for n, group in videos.groups() for at, part in group.groups(size)]
+    for first, group in bar(groups, desc="ensemble", leave=False):
+        clips, drawn = Clips.of(source, group, first), int(rng.integers(2**31))
+        context = clips.shown[:, : scoring.context]
+        members = model.predict_values(context, len(future), drawn, scoring.samples, clips.inputs)
+        differ = differ or not np.array_equal(members[0], members[-1], equal_nan=True)
+        truth = clips.truth_at(future, "rollout", scoring.context)
+        failed = np.stack([scores.add(members[:, n], truth[n]).any(1) for n in range(len(truth))])
+        if not scorer.scale:
+            each = [scorer.metrics.statistics(member, group.states) for member in members]
+            columns = {name: np.stack([one[name] for one in each], 1) for name in each[0]}
+            by_member.append({name: np.where(failed, np.inf, v) for name, v in columns.items()})
+    require(differ, "all samples are the same: set eval.samples=0")
+    statistics = joined(by_member or [{}]).items()
+    return scores.summary() | {"by_member": {name: mean_and_error(v) for name, v in statistics}}

@@ -9,6 +9,7 @@ import numpy as np
 from bbjax.datasets.trajectories import Trajectories, Video, frame_size
 from bbjax.datasets.units import are_alike
 from bbjax.errors import require
+from bbjax.evaluation.scoring import Scorer
 from bbjax.metrics.base import joined
 from bbjax.metrics.field_set import FieldMetrics
 
@@ -20,15 +21,17 @@ def compare_fields(
 ) -> dict[str, Any]:
     """Files with times are matched by them. An observed pixel with no forecast is counted apart."""
     _require_comparable(predicted, truth)
-    measures = FieldMetrics(truth.labels, thresholds, neighbourhood)
+    scorer = Scorer(
+        FieldMetrics([(*label, 0) for label in truth.labels], thresholds, neighbourhood)
+    )
     scores, unforecast = [], 0
     for video, true in zip(predicted.items, _counterparts(predicted, truth), strict=True):
         ours, theirs = (np.asarray(values[None], np.float32) for values in (video.raw(), true))
         unforecast += int((np.isnan(ours) & ~np.isnan(theirs)).sum())
-        scores.append(measures.in_units(ours, np.where(np.isnan(ours), np.nan, theirs)))
+        scores.append(scorer.score(ours, np.where(np.isnan(ours), np.nan, theirs), {}))
     if unforecast:
         log.warning("%d observed values have no forecast, and are left out.", unforecast)
-    summary = measures.summarise(joined(scores), free_run=True) | measures.description
+    summary = scorer.summarise(joined(scores), free_run=True) | scorer.metrics.description
     shape = (len(predicted), int(predicted.lengths[0]), *predicted.frame_shape)
     return summary | {"observed_but_not_forecast": unforecast, "shape": shape}
 

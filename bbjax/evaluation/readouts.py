@@ -52,7 +52,7 @@ def states_through_time(predictor: Predictor, source: Dataset, scoring: EvalSett
 def linear_readouts(
     predictor: Predictor, untrained: Variables, source: Dataset, scoring: EvalSettings
 ) -> dict[str, Any]:
-    """How well each layer gives the world's states at the end of the context, if they are known.
+    """How well each layer gives the true states at the end of the context, if they are known.
 
     It is fitted on training videos and scored on held-out ones, as are pixels and fresh weights.
     """
@@ -67,10 +67,10 @@ def linear_readouts(
         return _states(model, predictor.variables, context) | fresh | pixels
 
     videos = source.split("train", _FITTED_VIDEOS), source.split(scoring.split, _SCORED_VIDEOS)
-    measures = source.metrics(videos[0])
-    if not (videos[0].states and measures.has_readout):
+    metrics = source.metrics(videos[0])
+    if not (videos[0].states and metrics.declared.readout):
         return {}
-    fitted, scored = (_examples(layers_of, part, measures, scoring.context) for part in videos)
+    fitted, scored = (_examples(layers_of, part, metrics, scoring.context) for part in videos)
     return {
         "fitted_videos": len(videos[0]),
         "scored_videos": len(videos[1]),
@@ -82,14 +82,14 @@ def linear_readouts(
 def _examples(
     layers_of: Callable[[np.ndarray], Layers],
     videos: Trajectories,
-    measures: MetricSet,
+    metrics: MetricSet,
     context: int,
 ) -> dict[str, Examples]:
     rng, parts = np.random.default_rng(0), collections.defaultdict(list)
     for _, group in videos.groups(_GROUP):
         states = {name: values[:, context - 1] for name, values in group.states.items()}
         for name, layer in layers_of(group.read()[:, :context]).items():
-            parts[name].append(measures.readout_examples(layer, states, rng))
+            parts[name].append(metrics.readout_examples(layer, states, rng))
     return {
         name: (np.concatenate([x for x, _ in found]), joined(y for _, y in found))
         for name, found in parts.items()

@@ -1,6 +1,7 @@
-"""A few predictions kept beside the scores, so that a report needs neither model nor data."""
+"""A few forecasts kept beside the scores, so that a report needs neither model nor data."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,77 +9,100 @@ import numpy as np
 
 from bbjax.config.keys import EvalSettings
 from bbjax.datasets.base import Dataset
-from bbjax.datasets.scaling import Scale
 from bbjax.datasets.trajectories import never_seen, to_bytes
+from bbjax.evaluation.clips import Clips
+from bbjax.evaluation.coordinates import coordinates
 from bbjax.evaluation.forecasters import Forecaster
-from bbjax.files import replacing
+from bbjax.files import replacing, to_json
+from bbjax.runs import migrate_scores
 
-ANIMATION_STEPS = 200
-FIELD_WHITE = 254
-_VIDEOS = 3
-_LONGEST_SIDE = 128
+_ANIMATION_STEPS = 200
+_VIDEOS, _VIDEO_SIDE = 3, 128
+_FIELD_SIDE, _FIELD_VALUES, _FIELD_MEMBERS = 256, 2**21, 8
+_NONE = np.zeros(0, np.uint8)
 
 
 class Samples(NamedTuple):
-    """uint8 videos `[N, T, H, W, C]`, thinned if their frames are large.
+    """`[N, T, H, W, C]`, thinned if frames are large: bytes, or a field's floats in its units.
 
     Attributes:
         context: What the model was shown.
         truth: What followed.
         rollout: The free run from `context`, for as long.
-        one_step: The first frames of `truth`, each predicted from the true frames before it.
-        members: Samples of the first video's future, if an ensemble was scored.
-        scale: A field's. Its values then end at `FIELD_WHITE`, and one more is a missing pixel.
+        one_step: Of pictures: the first frames of `truth`, each from the true frames before it.
+        members: Samples of the first future, if an ensemble was scored.
+        field: A field's `channels`, each a name, a unit and rain's mm/h; and its `coordinates`.
     """
 
     context: np.ndarray
     truth: np.ndarray
     rollout: np.ndarray
-    one_step: np.ndarray
-    members: np.ndarray = np.zeros(0, np.uint8)
-    scale: Scale | None = None
+    one_step: np.ndarray = _NONE
+    members: np.ndarray = _NONE
+    field: Any = None
+
+    @property
+    def horizon(self) -> int:
+        return int((self.one_step if self.one_step.size else self.truth).shape[1])
 
 
 def take_samples(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: int) -> Samples:
+    return (_of_field if source.scale else _of_pictures)(model, source, scoring, seed)
+
+
+def _of_pictures(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: int) -> Samples:
     context, horizon = scoring.context, scoring.horizon
-    # A model of a field is not meant to run far beyond its horizon.
-    frames = context + (horizon if source.scale else max(ANIMATION_STEPS, horizon))
-    truth = source.extended(scoring.split, _VIDEOS, frames).read()[:, :frames]
-    shown, thin = source.shown(truth, 0), -(-max(source.frame_shape[:2]) // _LONGEST_SIDE)
-    unseen = never_seen(shown[:, :context, ::thin, ::thin])
+    frames = context + max(_ANIMATION_STEPS, horizon)
+    truth = source.extended(scoring.split, _VIDEOS, frames).values()[:, :frames]
+    shown, stride = source.shown(truth, 0), -(-max(source.frame_shape[:2]) // _VIDEO_SIDE)
 
-    def kept(frames: np.ndarray, missing: np.ndarray | bool = False) -> np.ndarray:
-        frames = frames[:, :, ::thin, ::thin]
-        if not source.scale:
-            return to_bytes(frames)
-        return to_bytes(np.where(missing | np.isnan(frames), 1, frames * FIELD_WHITE / 255))
+    def kept(frames: np.ndarray) -> np.ndarray:
+        return to_bytes(frames[:, :, ::stride, ::stride])
 
-    windows = (shown[:, start : start + context] for start in range(horizon))
-    samples = Samples(
-        kept(shown[:, :context]),
+    start, windows = shown[:, :context], (shown[:, at : at + context] for at in range(horizon))
+    return Samples(
+        kept(start),
         kept(truth[:, context:]),
-        kept(model.predict(shown[:, :context], truth.shape[1] - context, seed), unseen),
-        np.concatenate([kept(model.predict(window, 1, seed), unseen) for window in windows], 1),
-        scale=source.scale,
+        kept(model.predict_values(start, truth.shape[1] - context, seed)),
+        np.concatenate([kept(model.predict_values(window, 1, seed)) for window in windows], 1),
+        kept(model.predict_values(start[:1], horizon, seed, scoring.samples)[:, 0])
+        if scoring.samples
+        else _NONE,
     )
-    if not scoring.samples:
-        return samples
-    members = model.predict(shown[:1, :context], horizon, seed, scoring.samples)
-    return samples._replace(members=kept(members[:, 0], unseen[:1]))
+
+
+def _of_field(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: int) -> Samples:
+    first, horizon, shape = source.split(scoring.split, 1), scoring.horizon, source.frame_shape
+    clips = Clips.of(source, first, 0)
+    start, excess = clips.shown[:, : scoring.context], horizon * math.prod(shape) / _FIELD_VALUES
+    stride = math.ceil(max(excess**0.5, max(shape[:2]) / _FIELD_SIDE))
+
+    def kept(frames: np.ndarray) -> np.ndarray:
+        return frames[..., ::stride, ::stride, :].astype(np.float32)
+
+    def forecast(samples: int | None) -> np.ndarray:
+        future = kept(model.predict_values(start, horizon, seed, samples, clips.inputs))
+        return np.where(never_seen(kept(start)), np.nan, future)
+
+    channels = (
+        [(c.name, c.unit, c.rain_rate) for c in source.scale.channels] if source.scale else []
+    )
+    return Samples(
+        kept(start),
+        kept(clips.truth[:, scoring.context : scoring.clip_frames]),
+        forecast(None),
+        members=forecast(min(scoring.samples, _FIELD_MEMBERS))[:, 0] if scoring.samples else _NONE,
+        field={"channels": channels, "coordinates": coordinates(first.items[0], stride)},
+    )
 
 
 def save_samples(path: Path, samples: Samples) -> None:
-    arrays: Any = samples._asdict() | {
-        "scale": json.dumps(samples.scale and samples.scale.to_list())
-    }
+    arrays: Any = samples._asdict() | {"field": to_json(samples.field, None)}
     with replacing(path) as temporary:
         np.savez_compressed(temporary, **arrays)
 
 
 def load_samples(path: Path) -> Samples:
     with np.load(path, allow_pickle=False) as archive:
-        channels = json.loads(str(archive.get("scale", "null")))
-        arrays: Any = dict(archive) | {"scale": channels and Scale.from_list(channels)}
-    samples = Samples(**arrays)
-    # A stored free run may outlast its video.
-    return samples._replace(rollout=samples.rollout[:, : samples.truth.shape[1]])
+        arrays = migrate_scores.samples(dict(archive))
+    return Samples(**arrays | {"field": json.loads(str(arrays["field"]))})

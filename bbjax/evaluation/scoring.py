@@ -1,4 +1,4 @@
-"""Scores predicted frames against true ones, and summarises the scores."""
+"""Scores forecast frames against true ones, and summarises the scores."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,75 +6,105 @@ from typing import Any
 import numpy as np
 
 from bbjax import plugins
-from bbjax.datasets import open as worlds
+from bbjax.config.keys import EvalSettings
+from bbjax.datasets.base import Dataset
+from bbjax.datasets.open import recognise
+from bbjax.datasets.scaling import Scale
 from bbjax.errors import require
-from bbjax.metrics import pixels
-from bbjax.metrics.averages import finite_mean, mean_and_error
-from bbjax.metrics.base import MetricFunction, MetricSet, Scores, in_blocks
+from bbjax.evaluation.forecasters import failed_frames, failures
+from bbjax.metrics.averages import finite_mean, mean_and_error, with_steps
+from bbjax.metrics.base import MetricFunction, MetricSet, Scores
+from bbjax.metrics.field_set import FieldMetrics
+
+Functions = Mapping[str, MetricFunction]
+
+_SAMPLE_VIDEOS = 16
 
 
 class Scorer:
-    """The pixel metrics, a source's measures, and a user's metrics."""
+    """A dataset's metrics and a user's.
+
+    Attributes:
+        scale: A field's, by which a forecast is seen to have diverged.
+        overlap: How many clips in a row share frames.
+    """
 
     def __init__(
-        self, measures: MetricSet, metrics: Mapping[str, MetricFunction] | None = None
+        self,
+        metrics: MetricSet,
+        functions: Functions | None = None,
+        scale: Scale | None = None,
+        overlap: int = 1,
     ) -> None:
-        self.measures, self._added = measures, MetricSet(metrics)
-        self.has_added = bool(metrics)
-        names = [*pixels.UNITS, *measures.units, *self._added.units]
+        self.metrics, self.scale, self.overlap = metrics, scale, overlap
+        names = [*metrics.declared.metrics, *metrics.functions, *(functions or {})]
+        names += ["failed", "failed_videos", "spectra"]
         twice = sorted({name for name in names if names.count(name) > 1})
         require(not twice, f"there is a metric named {', '.join(twice)} already")
-        self._units = pixels.UNITS | measures.units | self._added.units
+        self.functions = {**metrics.functions, **(functions or {})}
+        metrics.declared.add(self.functions)
 
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
-        """`[N, T]` arrays for `[N, T, H, W, C]` frames. A frame with a NaN fails every metric."""
-        if np.isnan(truth.max()):  # Where nothing was seen, anything may be predicted.
-            predicted = np.where(np.isnan(truth), np.nan_to_num(predicted), predicted)
-        failed = np.isnan(predicted.max((2, 3, 4)))
-        predicted = np.nan_to_num(predicted) if failed.any() else predicted
-        scores = in_blocks(pixels.pixel_metrics, predicted, truth)
-        scores |= self.measures.score(predicted, truth, facts)
-        scores |= self._added.score(predicted, truth, facts)
-        return scores | {name: np.where(failed, np.nan, scores[name]) for name in self._units}
+        """`[N, T, ...]` arrays for `[N, T, H, W, C]` frames, and which of those `failed`."""
+        missing = np.isnan(truth)
+        failed = failed_frames(predicted, truth, self.scale, missing)
+        if failed.any() or missing.any():
+            usable = np.isfinite(predicted) & ~failed[..., None, None, None]
+            predicted = np.where(usable, predicted, 0)
+        scores = self.metrics.score(predicted, truth, facts)
+        for name, function in self.functions.items():
+            scores[name] = np.asarray(function(predicted, truth), float)
+            require(
+                scores[name].shape == failed.shape,
+                f"the metric {name} must give one number for each frame, {failed.shape}, "
+                f"not {scores[name].shape}",
+            )
+        for name in (*self.metrics.averaged, *self.functions):
+            scores[name] = np.where(failed, np.nan, scores[name])
+            counts = scores.get(f"{name} counts", ~missing.all((2, 3, 4)))
+            scores[f"{name} counts"] = counts | failed
+        return scores | {"failed": failed}
 
     def summarise(self, scores: Scores, free_run: bool) -> dict[str, Any]:
-        """Each metric over all frames and by step, and what the source makes of them.
+        """Each metric over all frames and by step.
 
         A mean over a failed frame has no value: leaving the frame out would reward the failure.
-        A measure that does not apply to every frame says to which, under `NAME counts`.
         """
         summary: dict[str, Any] = {}
-        for name, unit in self._units.items():
+        for name in (*self.metrics.averaged, *self.functions):
             values = np.where(np.isnan(scores[name]), np.inf, scores[name])
-            values = np.where(scores.get(f"{name} counts", True), values, np.nan)
-            steps = mean_and_error(values)
-            summary[name] = mean_and_error(finite_mean(values, 1)) | {
-                "unit": unit,
-                "by_step": steps["mean"],
-                "by_step_standard_error": steps["standard_error"],
-            }
-        summary["failed_videos"] = int(np.isnan(scores["mse"]).any(1).sum())
-        return summary | self.measures.summarise(scores, free_run)
-
-    def stretch(self, frames: np.ndarray, states: Scores | None = None) -> Scores:
-        """What a stretch of video looks like by itself: one number for each video.
-
-        `states` are those of the true videos that it goes on from, if they are known.
-        """
-        found = pixels.liveliness(frames) | self.measures.stretch(frames)
-        found |= self.measures.kept(frames, states) if states else {}
-        failed = np.isnan(found["brightness"])
-        return {name: np.where(failed, np.inf, values) for name, values in found.items()}
+            values = np.where(scores[f"{name} counts"], values, np.nan)
+            parts = (mean_and_error(v, self.overlap) for v in (finite_mean(values, 1), values))
+            summary[name] = with_steps(*parts)
+        summary |= self.metrics.summarise(scores, free_run, self.overlap)
+        for name in summary.keys() & self.metrics.declared.metrics:
+            summary[name]["unit"] = self.metrics.declared.metrics[name].unit
+        counted = scores["failed"] if free_run else scores["failed"].any(1, keepdims=True)
+        return summary | failures(counted)
 
 
-def named_metrics(names: str) -> dict[str, MetricFunction]:
-    """The functions that `eval.metrics` lists, as `module:function,module:function`."""
-    metrics = {}
+def scorer_for(
+    source: Dataset, scoring: EvalSettings, functions: Functions | None = None
+) -> Scorer:
+    metrics: MetricSet
+    if source.scale:
+        channels = [(c.name, c.unit, c.rain_rate) for c in source.scale.channels]
+        metrics = FieldMetrics(channels, scoring.thresholds, scoring.neighbourhood)
+    else:
+        require(not scoring.thresholds, "eval.thresholds is for fields: set data.scale")
+        metrics = source.metrics(source.split(scoring.split, _SAMPLE_VIDEOS))
+    added = _named_functions(scoring.metrics) | dict(functions or {})
+    return Scorer(metrics, added, source.scale, source.overlap)
+
+
+def _named_functions(names: str) -> dict[str, MetricFunction]:
+    """Those that `eval.metrics` lists, as `module:function,module:function`."""
+    functions = {}
     for name in filter(None, map(str.strip, names.split(","))):
         function: Any = plugins.find("metric", name) if ":" in name else None
         require(callable(function), f"eval.metrics takes module:function, and {name!r} is none")
-        metrics[name.partition(":")[2]] = function
-    return metrics
+        functions[name.partition(":")[2]] = function
+    return functions
 
 
 def score(predicted: np.ndarray, truth: np.ndarray, balls: bool | None = None) -> Scores:
@@ -83,11 +113,11 @@ def score(predicted: np.ndarray, truth: np.ndarray, balls: bool | None = None) -
     Args:
         predicted: `[N, T, H, W, C]` floats in [0, 1].
         truth: The same, with NaN for a pixel that is missing.
-        balls: Whether to add that world's metrics. By default, whenever `truth` shows it.
+        balls: Whether to add their metrics. By default, whenever `truth` shows balls.
 
     Returns:
         `[N, T]` arrays: `mse` (900 times the mean over pixels, the paper's unit),
-        `mse_per_pixel`, `mse_per_frame`, `mae`, `psnr` and `ssim`; and the world's metrics.
+        `mse_per_pixel`, `mse_per_frame`, `mae`, `psnr` and `ssim`; and the metrics of balls.
     """
     predicted, truth = np.asarray(predicted), np.asarray(truth)
     require(
@@ -100,4 +130,6 @@ def score(predicted: np.ndarray, truth: np.ndarray, balls: bool | None = None) -
         low, high = seen.min(), seen.max()
         # A little overshoot is a model's error, and is scored. Much more is another scale.
         require(low > -0.5 and high < 2, f"{name} must be in [0, 1], not from {low} to {high}")
-    return Scorer(worlds.recognise(truth, balls)).score(predicted, truth, {})
+    metrics = recognise(truth, balls)
+    scores = Scorer(metrics).score(predicted, truth, {})
+    return {name: scores[name] for name in metrics.averaged}

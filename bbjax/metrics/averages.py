@@ -1,5 +1,6 @@
-"""Means over videos, and their errors."""
+"""Means over trajectories, and their standard errors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,34 +12,61 @@ def finite_mean(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -
         return np.asarray(np.nansum(values, axis) / np.isfinite(values).sum(axis))
 
 
-def mean_and_error(by_video: np.ndarray) -> dict[str, Any]:
-    """The mean over the first axis, and its standard error, which one video cannot give.
+def as_sums(values: np.ndarray) -> np.ndarray:
+    """`[..., 2]`: each value and its count. NaN does not count; infinity spoils any mean."""
+    return np.stack([np.nan_to_num(values, posinf=np.nan, neginf=np.nan), ~np.isnan(values)], -1)
 
-    NaN is a value that does not apply, and is left out. Infinity is a failure, and spoils the mean.
-    """
-    count = np.isfinite(by_video).sum(0)
-    mean = np.where(np.isinf(by_video).any(0), np.nan, finite_mean(by_video, 0))
+
+def ratio(sums: np.ndarray) -> np.ndarray:
+    return np.asarray(sums[..., 0] / sums[..., 1])
+
+
+def mean_and_error(values: np.ndarray, overlap: int = 1) -> dict[str, Any]:
+    """Over the first axis. NaN is a value that does not apply, and infinity is a failure."""
+    if overlap > 1:
+        return jackknife(as_sums(values), ratio, overlap)
+    mean = np.where(np.isinf(values).any(0), np.nan, finite_mean(values, 0))
     with np.errstate(invalid="ignore", divide="ignore"):
-        error = np.sqrt(finite_mean(np.square(by_video - mean), 0) / (count - 1))
-    return {"mean": mean.tolist(), "standard_error": error.tolist()}
+        variance = finite_mean(np.square(values - mean), 0) / (np.isfinite(values).sum(0) - 1)
+    return {"mean": mean.tolist(), "standard_error": np.sqrt(variance).tolist()}
 
 
-def pooled_ratio(sums: np.ndarray, power: float = 1) -> dict[str, Any]:
-    """The ratio of `[N, T, 2]` sums, over all steps and by step, raised to a power.
+def pooled_ratio(sums: np.ndarray, power: float = 1, overlap: int = 1) -> dict[str, Any]:
+    """The ratio of `[N, T, 2]` sums, raised to a power: over all steps, and by step."""
+    parts = sums.sum(1), sums
+    return with_steps(*(jackknife(part, lambda s: ratio(s) ** power, overlap) for part in parts))
 
-    Its standard error is the jackknife's, over videos.
+
+def with_steps(whole: dict[str, Any], steps: dict[str, Any]) -> dict[str, Any]:
+    return whole | {"by_step": steps["mean"], "by_step_standard_error": steps["standard_error"]}
+
+
+def jackknife(
+    sums: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray], overlap: int = 1
+) -> dict[str, Any]:
+    """A statistic of the totals of `[N, ...]` sums, and its standard error.
+
+    Where `overlap` clips in a row share frames, blocks of that many are left out in turn. There is
+    no error unless two of the clips share none.
     """
-
-    def ratio(totals: np.ndarray) -> np.ndarray:
-        return np.asarray((totals[..., 0] / totals[..., 1]) ** power)
-
-    def error(parts: np.ndarray) -> np.ndarray:
-        return np.asarray(np.sqrt((len(parts) - 1) * ratio(parts.sum(0) - parts).var(0)))
-
+    count, block = len(sums), max(1, min(overlap, len(sums) // 2))
+    running = np.concatenate([np.zeros_like(sums[:1]), sums]).cumsum(0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return {
-            "mean": float(ratio(sums.sum((0, 1)))),
-            "standard_error": float(error(sums.sum(1))),
-            "by_step": ratio(sums.sum(0)).tolist(),
-            "by_step_standard_error": error(sums).tolist(),
-        }
+        value = statistic(running[-1])
+        others = statistic(running[:-block] + (running[-1] - running[block:]))
+        spread = np.square(others - (value if overlap > 1 else others.mean(0))).mean(0)
+        error = np.sqrt(spread * (_inflation(count, block, overlap) if count > overlap else np.nan))
+    return {"mean": value.tolist(), "standard_error": error.tolist()}
+
+
+def _inflation(count: int, block: int, overlap: int) -> float:
+    """A mean's variance over the expected square of what leaving a block out does to it.
+
+    Two clips are taken to correlate by the share of frames that they have in common.
+    """
+    correlation = (1 - np.arange(count) / overlap).clip(0)
+    of_sum = np.append(0, (2 * correlation.cumsum() - 1).cumsum())  # The variance of so many.
+    with_whole = of_sum[block:] - of_sum[:-block]  # On average, a block's covariance with all.
+    of_mean = of_sum[count] / count**2
+    apart = of_sum[block] / block**2 - 2 * with_whole.mean() / (block * count) + of_mean
+    return float(of_mean / apart * (count / block - 1) ** 2)

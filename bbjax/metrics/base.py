@@ -1,71 +1,134 @@
-"""What a source of videos can measure beyond pixels, and the arrays in which scores travel."""
+"""What a dataset declares: its metrics, and the tables and curves that show them."""
 
+import abc
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from bbjax.errors import require
-
 Scores = dict[str, np.ndarray]
-MetricFunction = Callable[
-    [np.ndarray, np.ndarray], np.ndarray
-]  # Predicted and true frames, to [N, T].
-Forecast = Callable[[np.ndarray, int], np.ndarray]  # The context and a horizon, to what follows.
+MetricFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Forecast and truth, to [N, T].
+Forecast = Callable[..., np.ndarray]  # The context and a horizon, to what follows.
 
 _BLOCK_VALUES = 2**18  # Small blocks stay in the cache.
 
 
-class MetricSet:
-    """Named metrics of predicted frames. A subclass may also use what is known of the truth.
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """How a metric is shown.
 
     Attributes:
-        metrics: Functions of predicted and true `[N, T, H, W, C]`, which give `[N, T]`.
-        description: What the results record of the videos, under `protocol`.
-        units: Each metric to be averaged, with its unit.
-        in_paper_unit: Whether MSE is customarily given in the paper's unit, and not per pixel.
-        sums_frames: Whether it is customarily summed over a frame.
-        has_readout: Whether it has `readout_examples`.
+        direction: -1 if less is better, 1 if more is, and else 0.
+        average: What its value over several steps is called; empty if sums are pooled.
+        axis: "linear", "log" or "symlog".
     """
 
-    in_paper_unit = False
-    sums_frames = False
-    has_readout = False
+    label: str
+    unit: str = ""
+    direction: int = -1
+    average: str = "mean"
+    axis: str = "linear"
 
-    def __init__(
-        self,
-        metrics: Mapping[str, MetricFunction] | None = None,
-        description: dict[str, Any] | None = None,
-    ) -> None:
-        self.metrics, self.description = dict(metrics or {}), description or {}
-        self.units = dict.fromkeys(self.metrics, "")
+
+@dataclasses.dataclass(frozen=True)
+class TableOf:
+    """A table of the report, with a row for each run and baseline, or else `by_step`.
+
+    Attributes:
+        columns: The keys that lead to each column's figure in the results, by heading.
+    """
+
+    title: str
+    columns: Mapping[str, tuple[str, ...]]
+    note: str = ""
+    by_step: bool = False
+
+
+@dataclasses.dataclass
+class Declared:
+    """All that a report knows of a dataset. The results keep it, under `declared`.
+
+    Attributes:
+        headline: The metrics of the first table. The first says if a model beats persistence.
+        curves: Those that are drawn by step.
+        note: Stands under the first table.
+        noun: What the trajectories are called.
+        long_run: Each long-run statistic's title, and the factor with which it is shown.
+        tables: By the names of their files.
+        published: Others' figures by model, protocol and metric.
+        credit: Whose those are.
+        labels: Of the rows that are neither the model nor a baseline.
+        readout: The `units` of a linear read-out's targets, and its `method`.
+    """
+
+    metrics: dict[str, Metric]
+    headline: list[str]
+    curves: list[str]
+    note: str
+    noun: str = "videos"
+    long_run: dict[str, tuple[str, float]] = dataclasses.field(default_factory=dict)
+    tables: dict[str, TableOf] = dataclasses.field(default_factory=dict)
+    published: dict[str, Any] = dataclasses.field(default_factory=dict)
+    credit: str = ""
+    labels: dict[str, str] = dataclasses.field(default_factory=dict)
+    readout: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def add(self, names: Iterable[str]) -> None:
+        """A user's metrics, whose units and directions are not known."""
+        for name in names:
+            self.metrics[name] = Metric(name.replace("_", " "), direction=0)
+            self.headline.append(name)
+            self.curves.append(name)
+
+    def of_rollout(self, *names: str) -> dict[str, tuple[str, ...]]:
+        """The columns for some metrics."""
+        chosen = {name: self.metrics[name] for name in names}
+        return {m.label + (m.unit and f" ({m.unit})"): ("rollout", n) for n, m in chosen.items()}
+
+
+class MetricSet(abc.ABC):
+    """The metrics of one kind of data. They take `[N, T, H, W, C]` in the data's own units.
+
+    Attributes:
+        declared: How they are shown.
+        averaged: Those with a value for each frame, which a summary averages.
+        description: What the results record of the data, under `protocol`.
+        functions: A user's own.
+        customary_mse: The MSE that training logs, and what turns the paper's unit into it.
+    """
+
+    declared: Declared
+    averaged: list[str]
+    description: dict[str, Any]
+    customary_mse: tuple[str, float]
+    functions: Mapping[str, MetricFunction] = {}
 
     def facts(self, truth: np.ndarray, states: Scores) -> Scores:
-        """`[N, T, ...]` arrays about whole true videos, given their states if those are known."""
+        """`[N, T, ...]` arrays about whole true trajectories, given their states if known."""
         return {}
 
+    @abc.abstractmethod
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
-        """`[N, T]` arrays for some frames, given the `facts` of those frames if there are any."""
-        scores = {name: np.asarray(f(predicted, truth), float) for name, f in self.metrics.items()}
-        for name, values in scores.items():
-            require(
-                values.shape == truth.shape[:2],
-                f"the metric {name} must give one number for each frame, {truth.shape[:2]}, "
-                f"not {values.shape}",
-            )
-        return scores
+        """`[N, T, ...]` arrays for some frames, given the `facts` of those frames if there are any.
 
-    def summarise(self, scores: Scores, free_run: bool) -> dict[str, Any]:
-        """Figures that are not the plain mean of a metric."""
+        A metric that does not apply to every frame says to which, under `NAME counts`.
+        """
+
+    def summarise(self, scores: Scores, free_run: bool, overlap: int) -> dict[str, Any]:
+        """Figures that are no plain mean. `scores["failed"]` marks the frames that failed."""
         return {}
 
-    def stretch(self, frames: np.ndarray) -> Scores:
-        """What a stretch of video looks like by itself: one number for each video."""
-        return {}
+    @abc.abstractmethod
+    def statistics(self, frames: np.ndarray, states: Scores) -> Scores:
+        """Long-run statistics of a stretch, which need no truth: a number for each trajectory.
 
-    def kept(self, frames: np.ndarray, states: Scores) -> Scores:
-        """Further such numbers, which need to know the true videos that it goes on from."""
+        `states` are those of the true trajectories that it goes on from, if they are known.
+        """
+
+    def published(self, data: Mapping[str, Any], context: int, horizon: int) -> dict[str, Any]:
+        """`Declared.published`, if others scored under these `data.*` keys and this protocol."""
         return {}
 
     def readout_examples(
@@ -76,7 +139,7 @@ class MetricSet:
 
 
 def joined(parts: Iterable[Scores]) -> Scores:
-    """Concatenates the scores of several groups of videos."""
+    """Concatenates the scores of several groups of trajectories."""
     listed = list(parts)
     return {name: np.concatenate([part[name] for part in listed]) for name in listed[0]}
 
@@ -85,8 +148,8 @@ def in_blocks(score: Callable[..., Scores], frames: np.ndarray, *others: np.ndar
     """Applies a function of single frames to `[N, T, ...]` arrays, a few frames at a time."""
     arrays = [array.reshape(-1, *array.shape[2:]) for array in (frames, *others)]
     block = max(1, _BLOCK_VALUES // math.prod(frames.shape[2:]))
-    parts = (
+    found = joined(
         score(*(array[start : start + block] for array in arrays))
         for start in range(0, len(arrays[0]), block)
     )
-    return {name: values.reshape(frames.shape[:2]) for name, values in joined(parts).items()}
+    return {name: v.reshape(*frames.shape[:2], *v.shape[1:]) for name, v in found.items()}

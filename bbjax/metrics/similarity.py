@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from bbjax.metrics.masks import seen_in
-
 _FRAME = (-3, -2, -1)
 _SSIM_WINDOW = 7
 _SSIM_TILE = 64  # Untiled, the products below would cost more for each pixel as frames grow.
+
+
+def seen_in(frames: np.ndarray) -> np.ndarray | None:
+    """Where pixels are not missing; None if none is."""
+    return ~np.isnan(frames) if np.isnan(frames.max()) else None
 
 
 def ssim(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -20,7 +23,7 @@ def ssim(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         for left in range(0, width, _SSIM_TILE)
     )
     total, windows = np.sum([_summed_similarity(x[t], y[t], side) for t in tiles], axis=0)
-    return np.asarray(total / windows)
+    return np.asarray(total / np.where(windows, windows, np.nan))
 
 
 def _summed_similarity(x: np.ndarray, y: np.ndarray, side: int) -> np.ndarray:

@@ -1,7 +1,10 @@
 """Tables of text, whose numbers remember their values."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+_HEADING = 22
 
 
 class Table(NamedTuple):
@@ -52,7 +55,11 @@ def mark_best(rivals: Sequence[list[str]], directions: Sequence[int]) -> None:
 
 
 def as_text(table: Table) -> str:
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    """Long headings wrap."""
+    columns = []
+    for head, *cells in zip(table.header, *table.rows, strict=True):
+        columns.append([*textwrap.wrap(head, max([_HEADING, *map(len, cells)])), *cells])
+    height, widths = max(map(len, columns)), [max(map(len, column)) for column in columns]
+    rows = zip(*([""] * (height - len(column)) + column for column in columns), strict=True)
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([*lines, table.note])

@@ -1,6 +1,6 @@
 """Colours that colour-blind readers can tell apart, with one kept for each model.
 
-A model's line is always solid and coloured. A yardstick's is always broken, and grey or black.
+A model's line is always solid and coloured. A baseline's is always broken, and grey or black.
 """
 
 import itertools
@@ -31,6 +31,7 @@ _OF_MODEL = {
 _SHARED = {"simvp": "convlstm", "predrnn": "multi_decoder", "flow": "lstm", "digits": "pgn"}
 _MARKERS = ("", "o", "s", "^", "x")
 BASELINES = {
+    "init_from": Style("k", (0, (3, 1))),
     "last_frame": Style("0.45", "--"),
     "optical_flow": Style("0.2", (0, (4, 1, 1, 1, 1, 1))),
     "mean_frame": Style("0.45", ":"),

@@ -1,4 +1,4 @@
-"""Curves: the loss, the error by step, and a long free run."""
+"""Curves: the loss, the error by step, spectra, and a long free run."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,12 +13,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL.Image import Image
 
-from bbjax.datasets.presentation import Presentation
 from bbjax.report import colours, tables
 from bbjax.report.colours import Style
 from bbjax.report.exports import DPI
 from bbjax.report.tables import Runs
-from bbjax.runs.folder import LOGGED
+from bbjax.runs.folder import LOGGED, VALIDATED
 
 _PANELS_IN_A_ROW = 3
 
@@ -50,9 +49,15 @@ def plain_log_ticks(axis: Axis) -> None:
     axis.set_major_formatter("{x:g}")
 
 
-def by_step(panel: Axes, summary: Mapping[str, Any], label: str, style: Style) -> None:
-    y, error = summary["by_step"], summary["by_step_standard_error"]
-    curve(panel, np.arange(len(y)) + 1, y, error, label, style)
+def by_step(panel: Axes, leads: Any, summary: Mapping[str, Any], label: str, style: Style) -> None:
+    curve(panel, leads, summary["by_step"], summary["by_step_standard_error"], label, style)
+
+
+def _logarithmic_if_wide(panel: Axes) -> None:
+    if 0 < 5 * panel.dataLim.ymin < panel.dataLim.ymax:
+        panel.set_yscale("log")
+        if panel.dataLim.ymax < 300 * panel.dataLim.ymin:
+            plain_log_ticks(panel.yaxis)
 
 
 def label_lines(
@@ -78,52 +83,64 @@ def as_figure(image: Image) -> Figure:
 
 
 def training_curves(
-    logs: Mapping[str, list[dict[str, Any]]], styles: Mapping[str, Style], shown: Presentation
+    logs: Mapping[str, list[dict[str, Any]]], styles: Mapping[str, Style]
 ) -> Figure:
-    titles = {
-        "loss": "training loss (each model's own)",
-        "one_step_mse": f"validation 1-step MSE ({shown.mse_unit})",
-        "rollout_mse": f"validation rollout MSE ({shown.mse_unit})",
-    }
+    keys = {key for rows in logs.values() for row in rows for key in row}
+    titles = {"loss": "training loss (each model's own)"}
+    titles |= {key: f"validation {title}" for key, title in VALIDATED.items() if key in keys}
     logged = (key for rows in logs.values() for row in rows[:1] for key in row)
     titles |= {key: f"{key} (in training)" for key in logged if key not in LOGGED}
     figure, axes = panels(list(titles.values()), "training step")
     for panel, key in zip(axes, titles, strict=True):
-        scale = tables.mse_scale(shown) if key in ("one_step_mse", "rollout_mse") else 1
         for label, style in styles.items():
-            points = [(r["step"], scale * r[key]) for r in logs[label] if r.get(key) is not None]
-            if points:
+            if points := [(r["step"], r[key]) for r in logs[label] if r.get(key) is not None]:
                 steps, values = zip(*points, strict=True)
                 curve(panel, steps, values, None, label, style)
-        if 0 < 5 * panel.dataLim.ymin < panel.dataLim.ymax:
-            panel.set_yscale("log")
-            plain_log_ticks(panel.yaxis)
+        _logarithmic_if_wide(panel)
     return with_legend(figure)
 
 
 def error_by_step(runs: Runs, styles: Mapping[str, Style]) -> Figure:
-    shown, references = tables.presentation_of(runs), itertools.cycle(colours.REFERENCES)
-    titles = ({shown.mse: f"MSE ({shown.mse_unit})"} if shown.shows_mse else {}) | dict(
-        shown.curves
-    )
-    titles = {k: v for k, v in titles.items() if any(k in r["rollout"] for r in runs.values())}
-    figure, axes = panels(list(titles.values()), "steps ahead")
-    rows = sorted(tables.with_yardsticks(runs), key=lambda row: row.kind == "blank")
-    for label, scores, kind in rows:
+    declared, references = tables.declared_by(runs), itertools.cycle(colours.REFERENCES)
+    names = [k for k in declared["curves"] if any(k in r["rollout"] for r in runs.values())]
+    metrics, (leads, head) = declared["metrics"], tables.leads_of(next(iter(runs.values())))
+    figure, axes = panels([tables.title_of(metrics[name]) for name in names], head)
+    for label, scores, kind in sorted(tables.rows_of(runs), key=lambda row: row.kind == "blank"):
         style = styles[label] if kind == "run" else colours.BASELINES.get(kind) or next(references)
-        for panel, metric in zip(axes, titles, strict=True):
+        for panel, name in zip(axes, names, strict=True):
             if kind == "blank":  # It comes last: on bright videos it would flatten all the others.
-                _fix_range(panel, metric in shown.logarithmic)
-            if summary := scores["rollout"].get(metric):
-                by_step(panel, summary, label, style)
+                _fix_range(panel, metrics[name]["axis"])
+            if summary := scores["rollout"].get(name):
+                steps = np.arange(1, len(summary["by_step"]) + 1)
+                by_step(panel, leads[0] * steps, summary, label, style)
     return with_legend(figure)
 
 
-def _fix_range(panel: Axes, logarithmic: bool) -> None:
-    if logarithmic:
+def _fix_range(panel: Axes, axis: str) -> None:
+    if axis == "symlog":
         panel.set_yscale("symlog", linthresh=1)
+    elif axis == "log":
+        _logarithmic_if_wide(panel)
     bottom, top = panel.get_ylim()
-    panel.set_ylim(0 if logarithmic else bottom, top)
+    panel.set_ylim(0 if axis == "symlog" else bottom, top)
+
+
+def spectra(runs: Runs, styles: Mapping[str, Style], part: str) -> Figure:
+    """Each channel's power by wavelength, at the end of the `rollout` or of the `long_run`."""
+    rows = [row for row in tables.rows_of(runs) if row.kind in ("run", "optical_flow")]
+    found = [(row, at) for row in rows if (at := tables.figure_at(row.scores, (part, "spectra")))]
+    figure, axes = panels([f"power of {name}" for name in found[0][1]], "wavelength (pixels)")
+    for panel, (name, first) in zip(axes, found[0][1].items(), strict=True):
+        lines = [("truth", first["truth"], colours.TRUTH)]
+        for (label, _, kind), powers in found:
+            style = styles[label] if kind == "run" else colours.BASELINES[kind]
+            lines.append((label, powers.get(name, {}).get("predicted", []), style))
+        for label, power, style in lines:
+            wavelengths = 2 * len(power) / np.arange(1, len(power))
+            curve(panel, wavelengths, np.array(power[1:], float) + 1e-30, None, label, style)
+        panel.set(xscale="log", yscale="log" if panel.dataLim.ymax > 0 else "linear")
+        plain_log_ticks(panel.xaxis)
+    return with_legend(figure)
 
 
 def _has_values(curves: Mapping[str, Any], name: str) -> bool:
@@ -134,11 +151,11 @@ def long_run_curves(runs: Runs, styles: Mapping[str, Style]) -> Figure:
     found = {label: results["long_run"] for label, results in runs.items() if "long_run" in results}
     longest = max(found.values(), key=lambda long: long["steps"][-1])
     series = [(label, long["steps"], long["model"], styles[label]) for label, long in found.items()]
-    series.append(("true videos", longest["steps"], longest["truth"], colours.TRUTH))
-    measures = tables.long_run_measures(tables.presentation_of(runs))
-    measures = {name: how for name, how in measures.items() if _has_values(longest["truth"], name)}
-    figure, axes = panels([title for title, _ in measures.values()], "steps ahead")
-    for panel, (name, (_, scale)) in zip(axes, measures.items(), strict=True):
+    series.append(("truth", longest["steps"], longest["truth"], colours.TRUTH))
+    declared = tables.declared_by(runs)["long_run"]
+    shown = {name: how for name, how in declared.items() if _has_values(longest["truth"], name)}
+    figure, axes = panels([title for title, _ in shown.values()], "steps ahead")
+    for panel, (name, (_, scale)) in zip(axes, shown.items(), strict=True):
         for label, steps, curves, style in series:
             if name in curves:
                 both = [curves[name]["mean"], curves[name]["standard_error"]]
@@ -147,5 +164,6 @@ def long_run_curves(runs: Runs, styles: Mapping[str, Style]) -> Figure:
         panel.set_xscale("log")
         if longest["steps"][-1] <= 2000:
             plain_log_ticks(panel.xaxis)
-        panel.set_ylim(0, 1.15 * panel.get_ylim()[1])
+        if not name.endswith(" mean"):  # The others are sizes.
+            panel.set_ylim(0, 1.15 * panel.get_ylim()[1])
     return with_legend(figure)

@@ -10,13 +10,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bbjax.config.keys import DataSettings
-from bbjax.datasets.presentation import Presentation, Results
 from bbjax.errors import require
-from bbjax.evaluation.baselines import beats_last_frame, failures
 from bbjax.evaluation.samples import Samples, load_samples
 from bbjax.files import read_json, write_text
-from bbjax.report import colours, ensembles, exports, fields, figures, layers, pictures, tables
+from bbjax.report import colours, ensembles, exports, figures, layers, maps, pictures, seeds, tables
 from bbjax.report.cells import Table
+from bbjax.report.findings import beats_persistence, failures, scope
+from bbjax.report.tables import Results, Runs
 from bbjax.runs.folder import Run
 
 _TEMPLATES = jinja2.Environment(
@@ -24,9 +24,12 @@ _TEMPLATES = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
 )
-_BANDS = "Bands show the standard error over videos."
+_BANDS = "Bands show the standard error."
 _OFF_THE_AXIS = "The blank frame does not set the axes, and may lie outside them."
-_MOST_CHANNELS = 8
+_SPECTRA = {
+    "rollout": ("spectra", "Radial spectra at the last step"),
+    "long_run": ("long_run_spectra", "Radial spectra at the end of a long free run"),
+}
 _STORAGE: dict[str, Any] = {"source": "", "cache_dir": "", "train_videos": 1}
 
 
@@ -73,32 +76,35 @@ def write_page(
             run.results.is_file() and run.samples.is_file(),
             f"no scored run in {run.folder}: train there, or run bbjax eval first",
         )
-    results = {label: read_json(run.results) for label, run in runs.items()}
+    results = {label: run.read_results() for label, run in runs.items()}
     samples = {label: load_samples(runs[label].samples) for label in featured}
     logs = {label: runs[label].rows() for label in featured}
+    if "seeds" not in lead and (groups := seeds.by_seed(results)):
+        lead = lead | {"seeds": seeds.seed_table(groups)}
     parts = lead | _curves({label: results[label] for label in featured}, logs)
-    shown = tables.presentation_of(results)
-    parts |= _videos(samples) | _hidden_states(runs, shown)
-    parts |= shown.tables([row[:2] for row in tables.with_yardsticks(results)])
+    parts |= _videos(samples) | _hidden_states(runs, results) | tables.declared_tables(results)
+    for number, label in enumerate(featured, 1):
+        by_lead = tables.lead_tables(label, results[label])
+        parts |= {f"{name}_run_{number}": table for name, table in by_lead.items()}
     parts |= {
         "ensemble_scores": ensembles.table(results),
         "long_run_end": tables.long_run_table(results),
-        "pixels": tables.pixel_table(results),
         "runs": tables.runs_table(results),
     }
+    declared = tables.declared_by(results)
     scopes: dict[str, list[str]] = {}
     for label, found in results.items():
-        scopes.setdefault(tables.scope(found), []).append(label)
+        scopes.setdefault(scope(found), []).append(label)
     page = _TEMPLATES.get_template("page.html").render(
         title=title,
         results=results,
-        behind=[label for label, found in results.items() if not beats_last_frame(found)],
+        behind=[label for label, found in results.items() if not beats_persistence(found)],
         warnings=[*warnings, *(f"{k}: {failures(r)}" for k, r in results.items() if failures(r))],
         scopes=scopes,
-        credit=shown.credit,
+        credit=declared["credit"] if declared["published"] else "",
         comparable=_on_one_test(results.values()),
         headline=_saved(folder, "scores", tables.headline_table(results)),
-        viewer=[_reel(label, fields.coloured(found)) for label, found in samples.items()],
+        viewer=[_reel(label, *maps.coloured(found)) for label, found in samples.items()],
         parts=[
             _saved(folder, name, part)
             for name, part in parts.items()
@@ -113,20 +119,21 @@ def summary_html(results: Results, samples: Samples) -> str:
     """One run's scores and its animation, for a notebook."""
     return _TEMPLATES.get_template("summary.html").render(
         table=tables.headline_table({results["name"]: results}),
-        scope=tables.scope(results),
-        animation=exports.data_address("gif", pictures.animation(fields.coloured(samples))),
+        scope=scope(results),
+        animation=exports.data_address("gif", pictures.animation(maps.coloured(samples)[0])),
     )
 
 
-def _curves(results: Mapping[str, Results], logs: Mapping[str, Any]) -> Parts:
+def _curves(results: Runs, logs: Mapping[str, Any]) -> Parts:
     styles = colours.by_model({label: found["name"] for label, found in results.items()})
     figure = figures.error_by_step(results, styles)
     parts: Parts = {
         "error_by_step": Picture("Error by step", figure, f"{_BANDS} {_OFF_THE_AXIS}", True)
     }
-    if "spectra" in next(iter(results.values()))["rollout"]:
-        note = "At the last step. A forecast that is blurred lacks power at short wavelengths."
-        parts["spectra"] = Picture("Radial spectra", fields.spectra(results, styles), note)
+    for part, (name, title) in _SPECTRA.items():
+        if any("spectra" in found.get(part, {}) for found in results.values()):
+            note = "A forecast that is blurred lacks power at short wavelengths."
+            parts[name] = Picture(title, figures.spectra(results, styles, part), note, True)
     if any("ensemble" in found for found in results.values()):
         parts["calibration"] = Picture(
             "Calibration", ensembles.calibration(results, styles), _BANDS, True
@@ -135,51 +142,49 @@ def _curves(results: Mapping[str, Results], logs: Mapping[str, Any]) -> Parts:
         figure = figures.long_run_curves(results, styles)
         parts["long_run"] = Picture("A long free run", figure, _BANDS, True)
     if any(logs.values()):
-        figure = figures.training_curves(logs, styles, tables.presentation_of(results))
+        figure = figures.training_curves(logs, styles)
         parts["training"] = Picture("Training", figure, by_panel=True)
     return parts
 
 
 def _videos(samples: Mapping[str, Samples]) -> Parts:
     parts: Parts = {}
-    shown = {label: fields.coloured(found) for label, found in samples.items()}
+    shown = {label: maps.coloured(found)[0] for label, found in samples.items()}
     first, *others = shown.values()
     if others and all(pictures.show_the_same_video(first, other) for other in others):
         for kind, title in (("one_step", "One step ahead"), ("rollout", "Running free")):
-            parts[f"strips_{kind}"] = Picture(
-                title, figures.as_figure(pictures.rivals(shown, kind))
-            )
+            if getattr(first, kind).size:
+                figure = figures.as_figure(pictures.rivals(shown, kind))
+                parts[f"strips_{kind}"] = Picture(title, figure)
     for number, (label, found) in enumerate(samples.items(), 1):
-        parts[f"animation_{number}"] = Picture(
-            f"Predictions of {label}", pictures.animation(shown[label])
-        )
-        for index, channel in enumerate(
-            found.scale.channels[:_MOST_CHANNELS] if found.scale else ()
-        ):
-            figure = fields.strips(found, index, channel)
-            parts[f"field_{number}_{index + 1}"] = Picture("", figure, "Missing pixels are grey.")
-        if not found.scale:
+        animation = pictures.animation(shown[label])
+        parts[f"animation_{number}"] = Picture(f"Predictions of {label}", animation)
+        if found.field:
+            for index in range(len(found.field["channels"])):
+                figure = maps.forecast_maps(found, index)
+                note = "Grey is missing, or has failed."
+                parts[f"field_{number}_{index + 1}"] = Picture("", figure, note)
+        else:
             parts[f"strips_{number}"] = Picture("", figures.as_figure(pictures.strips(found)))
         if found.members.size:
-            note = "The spread is the standard deviation of all members; the largest is white."
-            figure = figures.as_figure(ensembles.members(found))
+            note = "The spread is the members' standard deviation; the largest is white."
+            figure, note = ensembles.members(found), note * (not found.field)
             parts[f"members_{number}"] = Picture(f"Members of {label}", figure, note)
     return parts
 
 
-def _hidden_states(runs: Mapping[str, Run], shown: Presentation) -> Parts:
+def _hidden_states(runs: Mapping[str, Run], results: Runs) -> Parts:
     parts: Parts = {}
     for number, (label, run) in enumerate(runs.items(), 1):
         if not run.has_current_states():
             continue
-        if "layers" in (found := read_json(run.readouts)) and shown.readout_table:
-            parts[f"readout_{number}"] = shown.readout_table(label, found)
+        if "layers" in (found := read_json(run.readouts)):
+            parts[f"readout_{number}"] = tables.readout_table(label, results[label], found)
         with np.load(run.states, allow_pickle=False) as archive:
             for index, name in enumerate(archive.files[2:], 1):  # After `times` and `frames`.
                 title = f"Hidden states of {label}" if index == 1 else ""
-                parts[f"states_{number}_{index}"] = Picture(
-                    title, layers.layer_figure(name, archive)
-                )
+                figure = layers.layer_figure(name, archive)
+                parts[f"states_{number}_{index}"] = Picture(title, figure)
     return parts
 
 
@@ -196,13 +201,13 @@ def _saved(folder: Path, name: str, part: Table | Picture) -> dict[str, Any]:
     return part._asdict() | {"sources": sources, "name": name}
 
 
-def _reel(label: str, samples: Samples) -> dict[str, Any]:
+def _reel(label: str, samples: Samples, error: np.ndarray | None) -> dict[str, Any]:
     videos, steps, height, width, _ = samples.rollout.shape
     sizes = {"videos": videos, "steps": steps, "height": height, "width": width}
     return sizes | {
         "label": label,
         "context": samples.context.shape[1],
-        "sheet": exports.data_address("png", pictures.reel(samples)),
+        "sheet": exports.data_address("png", pictures.reel(samples, error)),
     }
 
 
@@ -224,4 +229,5 @@ def _on_one_test(runs: Collection[Results]) -> bool:
             return found["data"]["fingerprint"]
         return dataclasses.replace(DataSettings.from_dict(found["config"]["data"]), **_STORAGE)
 
-    return len({repr([found["protocol"], videos(found)]) for found in runs}) == 1
+    keys = ("split", "videos", "context", "horizon", "one_step_targets", "left_out")
+    return len({repr([[found["protocol"][k] for k in keys], videos(found)]) for found in runs}) == 1

@@ -56,7 +56,7 @@ def strips(samples: Samples) -> Image.Image:
 
 
 def show_the_same_video(first: Samples, second: Samples) -> bool:
-    same_horizon = first.one_step.shape[1] == second.one_step.shape[1]
+    same_horizon = first.horizon == second.horizon
     return same_horizon and np.array_equal(first.truth[0], second.truth[0])
 
 
@@ -69,7 +69,7 @@ def rivals(samples: Mapping[str, Samples], kind: str) -> Image.Image:
 
 def labelled_strips(videos: Mapping[str, np.ndarray], samples: Samples) -> Image.Image:
     """The first row, which is the truth, starts with the last frames of the context."""
-    horizon, given = samples.one_step.shape[1], samples.context[0, -_STRIP_CONTEXT:]
+    horizon, given = samples.horizon, samples.context[0, -_STRIP_CONTEXT:]
     steps = np.unique(np.rint(np.linspace(0, horizon - 1, _STRIP_FRAMES)).astype(int))
     rows = {
         label: [None if row else _tile(frame, _GIVEN) for frame in given]
@@ -80,11 +80,11 @@ def labelled_strips(videos: Mapping[str, np.ndarray], samples: Samples) -> Image
     return _grid(rows, heads + [f"step {step + 1}" for step in steps])
 
 
-def reel(samples: Samples) -> bytes:
-    """The viewer's PNG: a row for each frame, with every video's truth and then its prediction."""
-    futures = samples.truth, samples.rollout
-    videos = np.concatenate([np.hstack([samples.context, v]) for v in futures])
-    sheet = np.hstack([np.vstack(video) for video in videos])
+def reel(samples: Samples, error: np.ndarray | None) -> bytes:
+    """The viewer's PNG: a row for each frame, with the truths, the predictions and any errors."""
+    blocks = [np.hstack([samples.context, v]) for v in (samples.truth, samples.rollout)]
+    blocks += [] if error is None else [np.hstack([np.full_like(samples.context, 255), error])]
+    sheet = np.hstack([np.vstack(video) for video in np.concatenate(blocks)])
     buffer = io.BytesIO()
     Image.fromarray(sheet if sheet.shape[-1] == 3 else sheet[..., 0]).save(buffer, "PNG")
     return buffer.getvalue()

@@ -1,141 +1,163 @@
-"""Tables of scores."""
+"""The tables that results declare."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from bbjax.datasets import open as worlds
-from bbjax.datasets.presentation import Presentation, Results
-from bbjax.metrics.pixels import LONG_LAG, PAPER_UNIT, UNITS
+import numpy as np
+
 from bbjax.report.cells import Table, mark_best, number, with_error
 
+Results = Mapping[str, Any]
 Runs = Mapping[str, Results]
+Columns = Mapping[str, Sequence[str]]  # The keys that lead to each heading's figure.
 
 _BASELINES = {
-    "last_frame": "last frame",
+    "last_frame": "persistence (last frame)",
     "optical_flow": "optical flow",
     "mean_frame": "mean frame",
     "blank": "blank frame",
 }
+_MOST_LEADS = 12
 
 
 class Row(NamedTuple):
-    """Labelled scores. `kind` is `run`, `reference`, `floor` or a baseline's name."""
+    """Labelled scores. `kind` is `run`, `init_from`, `reference`, `floor` or a baseline's name."""
 
     label: str
     scores: Results
     kind: str
 
 
-def presentation_of(runs: Runs) -> Presentation:
-    """The first run's, with every metric that a user has added to any run."""
-    shown = worlds.presentation(next(iter(runs.values())))
-    added = {
-        name: name.replace("_", " ")
-        for results in runs.values()
-        for name, summary in results["rollout"].items()
-        if isinstance(summary, dict) and summary.get("unit") == "" and name not in UNITS
-    }
-    headline = {**shown.headline, **{name: (title, 0) for name, title in added.items()}}
-    return dataclasses.replace(shown, headline=headline, curves={**shown.curves, **added})
+def declared_by(runs: Runs) -> dict[str, Any]:
+    """What the first run declares, with the metrics that only the others do."""
+    first, *others = (results["declared"] for results in runs.values())
+    merged = dict(first)
+    for other in others:
+        merged["metrics"] = other["metrics"] | merged["metrics"]
+        for key in ("headline", "curves"):
+            merged[key] = list(dict.fromkeys([*merged[key], *other[key]]))
+    return merged
 
 
-def mse_scale(shown: Presentation) -> float:
-    """What turns a logged error, or the brightness and motion of a long run, into its unit."""
-    return 1 if shown.mse == "mse" else shown.summed_pixels / PAPER_UNIT
+def title_of(metric: Mapping[str, Any]) -> str:
+    return str(metric["label"] + (metric["unit"] and f" ({metric['unit']})"))
 
 
-def long_run_measures(shown: Presentation) -> dict[str, tuple[str, float]]:
-    """Each measure's title, and the factor with which it is shown."""
-    squares = {"brightness": "brightness", "motion_1": "motion, 1 frame apart"}
-    squares[f"motion_{LONG_LAG}"] = f"motion, {LONG_LAG} frames apart"
-    return {name: (title, 1) for name, title in shown.long_run.items()} | {
-        name: (f"{title} ({shown.mse_unit})", mse_scale(shown)) for name, title in squares.items()
-    }
+def figure_at(scores: Any, keys: Sequence[str]) -> Any:
+    """None if the results have no such figure."""
+    for key in keys:
+        scores = (scores or {}).get(key)
+    return scores
 
 
-def scope(results: Results) -> str:
-    """What was scored, in a sentence."""
-    p = results["protocol"]
-    windows = "every" if p["window_stride"] == 1 else f"one in {p['window_stride']} of the"
-    return (
-        f"{p['videos']} of {p['videos_in_split']} {p['split']} videos, {p['context']} frames of "
-        f"context, {windows} one-step window{'s' * (p['window_stride'] > 1)}"
-        + ("." if p["full"] else "; `bbjax eval --full` scores all.")
-    )
-
-
-def with_yardsticks(runs: Runs) -> list[Row]:
-    """The runs, then the first run's baselines and references."""
-    first = next(iter(runs.values()))
-    labels = worlds.presentation(first).references
+def rows_of(runs: Runs) -> list[Row]:
+    """The runs and what they started from, then the first run's baselines and references."""
+    first, starts = next(iter(runs.values())), {}
+    for results in (results for results in runs.values() if "init_from" in results):
+        starts[f"{results['config']['train']['init_from']} (before tuning)"] = results["init_from"]
     rows = [Row(label, results, "run") for label, results in runs.items()]
-    simple = first["baselines"]
+    rows += [Row(label, scores, "init_from") for label, scores in starts.items()]
+    simple, labels = first["baselines"], first["declared"]["labels"]
     rows += [Row(label, simple[name], name) for name, label in _BASELINES.items() if name in simple]
     return rows + [
         Row(labels.get(name, name), first[name], "floor" if name == "floor" else "reference")
-        for name in first.get("references", labels)
-        if name in first
+        for name in first.get("references", ())
     ]
+
+
+def headline_columns(runs: Runs) -> Columns:
+    declared, horizon = declared_by(runs), next(iter(runs.values()))["protocol"]["horizon"]
+    metrics = {name: declared["metrics"][name] for name in declared["headline"]}
+    steps = f"over steps 1 to {horizon}" if horizon > 1 else "at step 1"
+    columns = {f"1-step {title_of(m)}": ("one_step", name) for name, m in metrics.items()}
+    for name, metric in metrics.items():
+        columns[f"{metric['average']} {title_of(metric)} {steps}".strip()] = "rollout", name
+    return {k: at for k, at in columns.items() if any(figure_at(r, at) for r in runs.values())}
+
+
+def directions(runs: Runs, columns: Columns) -> list[int]:
+    metrics = declared_by(runs)["metrics"]
+    return [metrics.get(keys[-1], {}).get("direction", 0) for keys in columns.values()]
 
 
 def headline_table(runs: Runs) -> Table:
-    shown, horizon = presentation_of(runs), next(iter(runs.values()))["protocol"]["horizon"]
-    metrics = ({shown.mse: ("MSE", -1)} if shown.shows_mse else {}) | dict(shown.headline)
-    columns = {
-        (protocol, metric): (f"{steps}-step {title}", direction)
-        for protocol, steps in (("one_step", 1), ("rollout", horizon))
-        for metric, (title, direction) in metrics.items()
-    }
-    table = _table("Scores", runs, columns, f"{shown.note} ± is the standard error over videos.")
-    own = list(worlds.presentation(next(iter(runs.values()))).headline)
-    known = [(p, metric) for p in ("one_step", "rollout") for metric in (shown.mse, *own)]
-    for name, figures in shown.published.items():
-        values = dict(zip(known, figures, strict=True))
-        table.rows.append([f"{name} (published)", *(number(values.get(c)) for c in columns)])
-    return table
+    declared, protocol = declared_by(runs), next(iter(runs.values()))["protocol"]
+    rows = [row for row in rows_of(runs) if row.kind != "floor"]
+    rows += [Row(f"{k} (published)", v, "reference") for k, v in declared["published"].items()]
+    error = f"± is the standard error over {declared['noun']}."
+    if protocol["overlap"] > 1:
+        enough = protocol["videos"] > protocol["overlap"]
+        error = "± is the standard error, allowing for starts that share frames."
+        error = error if enough else "All starts share frames, so there is no standard error."
+    return _table("Scores", runs, rows, headline_columns(runs), f"{declared['note']} {error}")
 
 
-def pixel_table(runs: Runs) -> Table:
-    columns = {
-        ("rollout", "mse_per_pixel"): ("MSE per pixel", -1),
-        ("rollout", "mse_per_frame"): ("MSE per frame (sum)", -1),
-        ("rollout", "mae"): ("MAE per pixel", -1),
-        ("rollout", "psnr"): ("PSNR (dB)", 1),
-        ("rollout", "ssim"): ("SSIM", 1),
-    }
-    return _table("Pixel measures of the rollout", runs, columns)
+def declared_tables(runs: Runs) -> dict[str, Table]:
+    """By the names of their files. One may have no rows."""
+    tables = {}
+    for name, table in declared_by(runs)["tables"].items():
+        if not table["by_step"]:
+            rows = [row for row in rows_of(runs) if row.kind != "floor" or name != "pixels"]
+            tables[name] = _table(table["title"], runs, rows, table["columns"], table["note"])
+    return tables
 
 
-def _table(
-    title: str, runs: Runs, columns: Mapping[tuple[str, str], tuple[str, int]], note: str = ""
-) -> Table:
+def lead_tables(label: str, results: Results) -> dict[str, Table]:
+    """One run's scores at up to a dozen lead times."""
+    tables, (leads, head) = {}, leads_of(results)
+    steps = np.unique(np.linspace(0, len(leads) - 1, _MOST_LEADS).round().astype(int))
+    for name, table in results["declared"]["tables"].items():
+        found = {k: figure_at(results, keys) for k, keys in table["columns"].items()}
+        if table["by_step"] and (found := {k: summary for k, summary in found.items() if summary}):
+            curves = [(s["by_step"], s["by_step_standard_error"]) for s in found.values()]
+            rows = [
+                [number(leads[n], "g"), *(number(mean[n], "", error[n]) for mean, error in curves)]
+                for n in steps
+            ]
+            tables[name] = Table(f"{table['title']}: {label}", [head, *found], rows, table["note"])
+    return tables
+
+
+def leads_of(results: Results) -> tuple[list[float], str]:
+    """How far ahead each step of the rollout is, and in what."""
+    minutes, steps = results["protocol"]["step_minutes"], range(results["protocol"]["horizon"])
+    for unit, size in (("days", 1440), ("hours", 60), ("minutes", 0)):
+        if minutes and minutes >= size:
+            return [(step + 1) * minutes / (size or 1) for step in steps], f"{unit} ahead"
+    return [step + 1 for step in steps], "steps ahead"
+
+
+def _table(title: str, runs: Runs, rows: Sequence[Row], columns: Columns, note: str) -> Table:
     """A reference knows more than a model may, so it is no rival for the best."""
-    chosen = [row for row in with_yardsticks(runs) if row.kind != "floor"]
-    rows = [
-        [row.label, *(with_error(row.scores.get(p, {}).get(metric)) for p, metric in columns)]
-        for row in chosen
+
+    def cell(found: Any) -> str:
+        style = "," if isinstance(found, int) else ""
+        return with_error(found) if isinstance(found, dict) else number(found, style)
+
+    def has(row: Row, keys: Sequence[str]) -> bool:
+        return figure_at(row.scores, keys) is not None
+
+    columns = {head: keys for head, keys in columns.items() if any(has(r, keys) for r in rows)}
+    cells = [[r.label, *(cell(figure_at(r.scores, k)) for k in columns.values())] for r in rows]
+    rivals = [
+        c for c, row in zip(cells, rows, strict=True) if row.kind not in ("reference", "floor")
     ]
-    rivals = [cells for cells, row in zip(rows, chosen, strict=True) if row.kind != "reference"]
-    mark_best(rivals, [direction for _, direction in columns.values()])
-    return Table(title, ["", *(head for head, _ in columns.values())], rows, note)
+    mark_best(rivals, directions(runs, columns))
+    return Table(title, ["", *columns], cells if columns else [], note)
 
 
 def long_run_table(runs: Runs) -> Table:
-    measures, rows = long_run_measures(presentation_of(runs)), []
+    declared, rows = declared_by(runs), []
     for label, results in runs.items():
         if long := results.get("long_run"):
-            for name, curves in ((label, long["model"]), ("true videos", long["truth"])):
-                ends = [
-                    (curves.get(m, {}).get("mean", [None])[-1], s) for m, (_, s) in measures.items()
-                ]
-                cells = [number(value and value * scale) for value, scale in ends]
-                rows.append(
-                    [name, number(long["steps"][-1], ","), number(long["videos"], ","), *cells]
-                )
-    header = ["", "step", "videos", *(title for title, _ in measures.values())]
-    note = "Means over the last 40 frames. Brightness and motion are mean squares, as MSE is."
-    return Table("The end of a long free run", header, rows, note)
+            for name, curves in ((label, long["model"]), ("truth", long["truth"])):
+                cells = [number(long["steps"][-1], ","), number(long["videos"], ",")]
+                for key, (_, factor) in declared["long_run"].items():
+                    value = curves.get(key, {}).get("mean", [None])[-1]
+                    cells.append(number(value and value * factor))
+                rows.append([name, *cells])
+    header = ["", "step", declared["noun"], *(title for title, _ in declared["long_run"].values())]
+    return Table("The end of a long free run", header, rows, "Means over the last 40 frames.")
 
 
 def runs_table(runs: Runs) -> Table:
@@ -151,15 +173,24 @@ def runs_table(runs: Runs) -> Table:
         ]
         for label, results in runs.items()
     ]
-    header = [
-        "",
-        "config",
-        "data",
-        "parameters",
-        "best step",
-        "steps",
-        "minutes",
-        "hardware",
-        "seed",
+    header = ["", "config", "data", "parameters", "best step", "steps", "minutes", "hardware"]
+    return Table("How the runs were made", [*header, "seed"], rows)
+
+
+def readout_table(label: str, results: Results, found: Results) -> Table:
+    """What `bbjax inspect` has found in the run that has these results."""
+    units, layers = results["declared"]["readout"]["units"], found["layers"]
+    columns = [(t, key, "") for t in units for key in ("r2", "error")]
+    columns += [(target, "r2", ", untrained") for target in units]
+    rows = [
+        [name, *(number(figure_at(layers, (name + how, t, key)), ".2f") for t, key, how in columns)]
+        for name in layers
+        if not name.endswith(", untrained")
     ]
-    return Table("How the runs were made", header, rows)
+    header = [f"{t} R²{how}" if key == "r2" else f"error ({units[t]})" for t, key, how in columns]
+    note = (
+        f"{results['declared']['readout']['method']}, fitted on {found['fitted_videos']} training "
+        f"videos and scored on {found['scored_videos']} {found['split']} videos. Errors are root "
+        "mean squares."
+    )
+    return Table(f"Linear read-out of {label}", ["source", *header], rows, note)

@@ -13,6 +13,7 @@ import filelock
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError, require
 from bbjax.files import local_path, read_json, to_json, write_text
+from bbjax.runs import migrate, migrate_scores
 from bbjax.runs.run_config import RunConfig
 
 # These change neither what is learnt nor what "best" means, so a rerun may change them.
@@ -32,10 +33,23 @@ _FREE_KEYS = {
 _PATHS = ["data.path", "data.validation_path", "data.test_path"]
 FITTED = ("steps", "level_steps", "log_every", "checkpoint_every")  # To `train.minutes`.
 _START = ("open_gates", "gate_lift")
+_MSES = {
+    "mse": "paper's unit",
+    "mse_per_pixel": "per pixel",
+    "mse_per_frame": "per frame",
+    "scaled_mse": "of scaled values",
+    "clipped_mse": "scaled and clipped",
+}
+# A log has two of these validation errors.
+VALIDATED = {
+    f"{protocol}_{name}": f"{words} MSE ({unit})"
+    for name, unit in _MSES.items()
+    for protocol, words in (("one_step", "1-step"), ("rollout", "rollout"))
+}
 # The columns of the log. Any others are figures that a model's loss gave.
 LOGGED = (
     *("step", "loss", "frames_per_second", "wall_seconds", "hardware", "devices"),
-    *("one_step_mse", "rollout_mse", "stuck_on_black"),
+    *(*VALIDATED, "failed_videos", "stuck_on_black"),
 )
 
 
@@ -115,9 +129,13 @@ class Run:
         """The logged metrics, less a last line that a crash cut short."""
         text = self.metrics.read_text(encoding="utf-8") if self.metrics.exists() else ""
         try:
-            return [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
+            rows = [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
         except ValueError as error:
             raise UserError(f"{self.metrics} is damaged: {error}") from error
+        return migrate_scores.log(rows, self.config)
+
+    def read_results(self) -> dict[str, Any]:
+        return migrate.results(read_json(self.results))
 
     def log(self, row: dict[str, Any]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:

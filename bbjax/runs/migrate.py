@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from bbjax.runs import migrate_scores
+
 Stored = dict[str, Any]
 
 # What a model's config meant by lacking a key. Other keys that it lacks take their defaults.
@@ -25,7 +27,7 @@ def config(stored: Stored) -> Stored:
     """For `config.json`, an export's config, and the `config` of results or a study's record."""
     values = dict(stored)
     for section, keys in _DROPPED.items():
-        if section in values:
+        if values.get(section):
             values[section] = {k: v for k, v in values[section].items() if k not in keys}
     if model := values.get("model"):  # The results of a plain function have none.
         values["model"] = _ABSENT.get(model["name"], {}) | model
@@ -34,4 +36,5 @@ def config(stored: Stored) -> Stored:
 
 def results(stored: Stored) -> Stored:
     """For `results.json`, and a study's record of it."""
+    stored = migrate_scores.results(stored)
     return stored | ({"config": config(stored["config"])} if "config" in stored else {})

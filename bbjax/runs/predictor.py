@@ -128,7 +128,7 @@ class Predictor:
         """
         if not (scale := self.scale):
             return self.stream(values, horizon, seed, offset, samples)
-        given = [] if inputs is None else [scale.of_inputs.to_unit(inputs)]
+        given = [scale.of_inputs.to_unit(inputs)] if scale.inputs and inputs is not None else []
         pieces = self._pieces(scale.to_unit(values), given, horizon, seed, offset, samples)
         exact = np.promote_types(values.dtype, np.float32)
         return ((*at, scale.from_unit(frames.astype(exact, copy=False))) for *at, frames in pieces)

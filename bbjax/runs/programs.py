@@ -11,6 +11,7 @@ from bbjax.models.base import Carry, Model, Variables
 from bbjax.nn.kernels.compiler import jit_for
 
 ONE_FUTURE = "this model is deterministic, so it has only one future: ask for no samples"
+DIVERGED = 10  # A forecast has, once it is so many times the data's range outside that range.
 
 
 def _read(
@@ -32,7 +33,9 @@ def _advance(
     key = jax.random.fold_in(key, frame)  # For layers that always sample, as dropout may.
     carry, found = model.apply(variables, carry, steps, *inputs, method="advance", rngs=key)
     frames = jnp.where(jnp.isinf(found), jnp.nan, found)  # type: ignore[arg-type]
-    return carry, frames.clip(0, 1) if clip else frames
+    if clip:  # That must not hide a failure.
+        frames = jnp.where(jnp.abs(frames - 0.5) > DIVERGED + 0.5, jnp.nan, frames.clip(0, 1))
+    return carry, frames
 
 
 @functools.lru_cache(maxsize=32)  # Each checkpoint's Predictor finds its model compiled.

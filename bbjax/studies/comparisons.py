@@ -1,37 +1,19 @@
 """The tables and figures that compare a study's runs: across seeds, and within groups."""
 
-import statistics
 from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from bbjax.config.keys import Settings
-from bbjax.evaluation.baselines import beats_last_frame
-from bbjax.report import colours, figures
-from bbjax.report.cells import Table, mark_best, number
-from bbjax.report.tables import mse_scale, presentation_of
-from bbjax.runs import migrate
+from bbjax.report import colours, figures, tables
+from bbjax.report.cells import Table, number
+from bbjax.report.findings import beats_persistence
+from bbjax.runs.folder import VALIDATED
 from bbjax.studies.records import Record, by_arm
 from bbjax.training.stages import frames_left
 
 Records = Mapping[str, Record]
-
-
-def score_columns(records: Records) -> dict[str, tuple[str, str]]:
-    """The headline's protocols and metrics, by their headings."""
-    shown = presentation_of(records)
-    metrics = {shown.mse: "MSE"} | {name: title for name, (title, _) in shown.headline.items()}
-    return {
-        f"{steps} {title}": (protocol, metric)
-        for protocol, steps in (("one_step", "1-step"), ("rollout", "rollout"))
-        for metric, title in metrics.items()
-    }
-
-
-def means(records: list[Record], protocol: str, metric: str) -> np.ndarray:
-    """Each run's mean; NaN where it has none."""
-    return np.array([r[protocol].get(metric, {}).get("mean") for r in records], float)
 
 
 def stuck(record: Record) -> str:
@@ -43,7 +25,7 @@ def stuck(record: Record) -> str:
 def budget_table(records: Records) -> Table:
     rows = []
     for arm, runs in by_arm(records.values()).items():
-        settings, steps = Settings.from_dict(migrate.config(runs[0]["config"])), runs[0]["steps"]
+        settings, steps = Settings.from_dict(runs[0]["config"]), runs[0]["steps"]
         train, minutes = settings.train, float(np.mean([r["wall_seconds"] or 0 for r in runs])) / 60
         rows.append(
             [
@@ -61,58 +43,39 @@ def budget_table(records: Records) -> Table:
     return Table("What each run had", header, rows)
 
 
-def seed_table(records: Records) -> Table:
-    def cell(values: np.ndarray) -> str:
-        if not np.isfinite(values).all():
-            return "-"
-        spread = statistics.stdev(values.tolist()) if len(values) > 1 else None
-        return number(float(values.mean()), error=spread)
-
-    columns, shown = score_columns(records), presentation_of(records)
-    rows = [
-        [arm, number(len(runs), "d"), *(cell(means(runs, *score)) for score in columns.values())]
-        for arm, runs in by_arm(records.values()).items()
-    ]
-    mark_best(rows, [0, *(shown.headline.get(m, ("", -1))[1] for _, m in columns.values())])
-    note = f"± is the standard deviation over seeds. {shown.note}"
-    return Table("Across seeds", ["", "seeds", *columns], rows, note)
-
-
 def seed_figure(records: Records) -> Figure:
-    """Every seed's error by step, in its arm's colour."""
-    shown = presentation_of(records)
-    titles = {shown.mse: f"MSE ({shown.mse_unit})"} | {m: shown.curves[m] for m in shown.headline}
-    titles = {k: v for k, v in titles.items() if all(k in r["rollout"] for r in records.values())}
-    figure, panels = figures.panels(list(titles.values()), "steps ahead")
+    """Every seed's error by step, in its variant's colour."""
+    declared, head = tables.declared_by(records), tables.leads_of(next(iter(records.values())))[1]
+    names = [
+        name
+        for name in declared["headline"]
+        if all("by_step" in record["rollout"].get(name, {}) for record in records.values())
+    ]
+    figure, panels = figures.panels([tables.title_of(declared["metrics"][k]) for k in names], head)
     styles = colours.in_order(by_arm(records.values()))
-    for panel, metric in zip(panels, titles, strict=True):
+    for panel, name in zip(panels, names, strict=True):
         for record in records.values():
-            figures.by_step(panel, record["rollout"][metric], record["arm"], styles[record["arm"]])
+            leads, label = tables.leads_of(record)[0], record["arm"]
+            figures.by_step(panel, leads, record["rollout"][name], label, styles[label])
     return figures.with_legend(figure)
 
 
 def group_table(records: Records) -> Table:
-    def cell(record: Record, score: tuple[str, str]) -> str:
-        return number(record[score[0]].get(score[1], {}).get("mean"))
+    def cells(record: Record) -> list[str]:
+        means = (tables.figure_at(record, (*keys, "mean")) for keys in columns.values())
+        return [*map(number, means), stuck(record), "yes" if beats_persistence(record) else "no"]
 
-    columns = score_columns(records)
-    rows = [
-        [name, *(cell(r, score) for score in columns.values()), stuck(r), _learnt(r)]
-        for name, r in records.items()
-    ]
+    columns = tables.headline_columns(records)
+    rows = [[name, *cells(record)] for name, record in records.items()]
     counts = [sum(stuck(r) == kind for r in records.values()) for kind in ("yes", "for a time")]
-    behind = sum(not beats_last_frame(record) for record in records.values())
+    behind = sum(not beats_persistence(record) for record in records.values())
     note = (
         f"{counts[0]} of {len(rows)} runs are stuck on black frames, and {counts[1]} more were at "
         f"some checkpoint. One step ahead, {behind} do no better than a copy of the last frame. "
-        + presentation_of(records).note
+        + tables.declared_by(records)["note"]
     )
-    header = ["", *columns, "stuck on black", "beats last frame"]
+    header = ["", *columns, "stuck on black", "beats persistence"]
     return Table("One setting at a time", header, rows, note)
-
-
-def _learnt(record: Record) -> str:
-    return "yes" if beats_last_frame(record) else "no"
 
 
 def group_figure(records: Records) -> Figure:
@@ -130,17 +93,15 @@ def group_figure(records: Records) -> Figure:
     return figure
 
 
-def time_figure(by_panel: Mapping[str, Records]) -> Figure:
+def time_figure(records: Records) -> Figure:
     """The validation error of a rollout, against the time that training has taken."""
-    figure, panels = figures.panels(list(by_panel), "minutes of training")
-    for panel, records in zip(panels, by_panel.values(), strict=True):
-        shown = presentation_of(records)
-        for label, style in colours.by_model({k: r["name"] for k, r in records.items()}).items():
-            rows = [row for row in records[label]["log"] if row.get("rollout_mse") is not None]
-            errors = [mse_scale(shown) * row["rollout_mse"] for row in rows]
-            minutes = [row["wall_seconds"] / 60 for row in rows]
-            figures.curve(panel, minutes, errors, None, label, style)
-        title = f"validation rollout MSE\n({shown.mse_unit})"
-        panel.set(yscale="log", ylabel=title, xlim=(0, None))
-        figures.plain_log_ticks(panel.yaxis)
+    keys = (key for record in records.values() for row in record["log"] for key in row)
+    key = next(key for key in keys if key in VALIDATED and key.startswith("rollout"))
+    figure, (panel,) = figures.panels([f"validation {VALIDATED[key]}"], "minutes of training")
+    for label, style in colours.by_model({k: r["name"] for k, r in records.items()}).items():
+        rows = [row for row in records[label]["log"] if row.get(key) is not None]
+        minutes = [row["wall_seconds"] / 60 for row in rows]
+        figures.curve(panel, minutes, [row[key] for row in rows], None, label, style)
+    panel.set(yscale="log", xlim=(0, None))
+    figures.plain_log_ticks(panel.yaxis)
     return figures.with_legend(figure)

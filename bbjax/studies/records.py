@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from bbjax.datasets import open as worlds
 from bbjax.files import read_json
-from bbjax.runs import migrate
-from bbjax.runs.folder import Run
+from bbjax.runs.folder import VALIDATED, Run
 from bbjax.studies.plan import Planned
 
 Record = dict[str, Any]
@@ -15,14 +13,22 @@ _KEPT = (
     *("name", "seed", "steps", "best_step", "wall_seconds", "hardware", "devices", "parameters"),
     *("stuck_on_black", "protocol", "versions", "config"),
 )
-_LOGGED = ("step", "loss", "wall_seconds", "one_step_mse", "rollout_mse", "stuck_on_black")
+_FAILED = ("failed_videos", "first_failed_step")
+_LOGGED = ("step", "loss", "wall_seconds", *VALIDATED, "stuck_on_black")
 
 
 def record_of(planned: Planned, run: Run) -> Record:
-    results = migrate.results(read_json(run.results))
+    results = run.read_results()
     record = {"arm": planned.arm, "groups": planned.groups, **{k: results[k] for k in _KEPT}}
-    shown = worlds.presentation(results)
-    metrics = dict.fromkeys(("mse", shown.mse, *shown.headline))
+    declared = results["declared"]
+    metrics = {name: declared["metrics"][name] for name in declared["headline"]}
+    metrics |= {k: v for k, v in declared["metrics"].items() if k.startswith("nrmse") or k == "mse"}
+    record["declared"] = declared | {
+        "metrics": metrics,
+        "curves": [],
+        "tables": {},
+        "published": {},
+    }
     record |= _scores(results, metrics)
     record["baselines"] = {k: _scores(v, metrics) for k, v in results["baselines"].items()}
     record |= {"long_run": results["long_run"]} if "long_run" in results else {}
@@ -33,7 +39,7 @@ def record_of(planned: Planned, run: Run) -> Record:
 def _scores(results: Record, metrics: Iterable[str]) -> Record:
     return {
         protocol: {
-            metric: results[protocol][metric] for metric in metrics if metric in results[protocol]
+            name: found for name, found in results[protocol].items() if name in (*metrics, *_FAILED)
         }
         for protocol in ("one_step", "rollout")
     }

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bbjax.datasets import open as worlds
 from bbjax.report.page import Parts, Picture, write_page
+from bbjax.report.seeds import seed_table
 from bbjax.runs.folder import Run
 from bbjax.studies import comparisons
 from bbjax.studies.plan import Planned
-from bbjax.studies.records import Record, record_of
+from bbjax.studies.records import Record, by_arm, record_of
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def write_study_report(
     pages: dict[str, dict[str, Record]] = {}
     for run in (run for run in planned if run.name not in failures):
         record = record_of(run, Run(folder / run.name))
-        pages.setdefault(worlds.presentation(record).mse, {})[run.name] = record
+        pages.setdefault(record["declared"]["headline"][0], {})[run.name] = record
     first, *others = pages.values()
     for records in others:
         place = folder / "report" / next(iter(records))
@@ -43,10 +43,10 @@ def _page(
     runs = {run.name: Run(folder / run.name) for run in done}
     lead: Parts = {"budgets": comparisons.budget_table(records)}
     if all(run.settings.train.minutes for run in done):
-        lead["by_time"] = Picture("", comparisons.time_figure({"": records}), by_panel=True)
+        lead["by_time"] = Picture("", comparisons.time_figure(records), by_panel=True)
     if any(run.name != run.arm for run in done):
-        lead["seeds"] = comparisons.seed_table(records)
-        note = "One line for each seed. Bands show the standard error over videos."
+        lead["seeds"] = seed_table(by_arm(records.values()))
+        note = "One line for each seed. Bands show the standard error."
         lead["seed_curves"] = Picture("", comparisons.seed_figure(records), note, True)
     if grouped := {name: record for name, record in records.items() if record["groups"]}:
         lead["groups"] = comparisons.group_table(grouped)
@@ -56,7 +56,7 @@ def _page(
 
 
 def _featured(runs: Sequence[Planned]) -> list[str]:
-    """Each arm's first seed or, if those are many, each config's first run."""
+    """Each variant's first seed or, if those are many, each config's first run."""
     for key in ("arm", "config"):
         chosen: dict[str, str] = {}
         for run in runs:

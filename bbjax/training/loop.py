@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,10 +15,8 @@ from bbjax.datasets.base import Dataset
 from bbjax.datasets.trajectories import Trajectories
 from bbjax.errors import Interrupted, UserError, require
 from bbjax.evaluation.baselines import STUCK_ON_BLACK
-from bbjax.evaluation.protocol import validate
+from bbjax.evaluation.validation import validate
 from bbjax.files import write_text
-from bbjax.metrics.base import MetricSet
-from bbjax.metrics.pixels import PAPER_UNIT
 from bbjax.models import count_parameters
 from bbjax.models.base import Model, Variables
 from bbjax.nn.machine import hardware
@@ -117,11 +114,12 @@ def train(
     devices.warn_of_idle(mesh, settings.train)
     held = source.split("validation", settings.train.validation_videos)
     retuned = functools.partial(tuning.retuned, model, settings, held)
+    # A stored run goes on with the error by which its earlier checkpoints are ranked.
+    clipped = any("rollout_clipped_mse" in row for row in run.rows())
     with Progress(run, settings, start, mesh.size, callback) as progress:
         # Fresh weights are drawn while the videos load and the step compiles.
         pool = progress.enter_context(ThreadPoolExecutor(1))
         drawing = [] if state else [pool.submit(fresh_state, model, first, custom)]
-        progress.mse = _customary_mse(source, held)
         for begin, end, stage in stages_of(settings):
             if end > start:
                 videos = source.variant(stage.data)
@@ -131,7 +129,7 @@ def train(
                     learner, stage, mesh.size, end - max(begin, start), run.implementations
                 )
                 learner, model = (m.clone(implementation=chosen) for m in (learner, model))
-                validated = functools.partial(_validated, model, settings, source, held)
+                validated = functools.partial(_validated, model, settings, source, held, clipped)
                 dispatcher = Dispatcher(learner, stage, mesh, batches, shapes, custom)
                 state = state or tuning.calibrated(drawing.pop().result(), model, first, source)
                 dispatcher.start_from(state)
@@ -142,21 +140,13 @@ def train(
                 del batches, dispatcher  # The next stage's videos need the room.
 
 
-def _customary_mse(source: Dataset, held: Trajectories) -> tuple[float, str]:
-    """The factor and the words with which a validation error is shown."""
-    measures = MetricSet() if source.scale else source.metrics(held)
-    if measures.sums_frames:
-        return math.prod(source.frame_shape) / PAPER_UNIT, "MSE per frame"
-    return (1, "MSE") if measures.in_paper_unit else (1 / PAPER_UNIT, "MSE per pixel")
-
-
 def _run_steps(
     dispatcher: Dispatcher,
     end: int,
     train: TrainSettings,
     run: Run,
     progress: Progress,
-    validated: Callable[[Variables], dict[str, Any]],
+    validated: Callable[[Variables], tuple[dict[str, Any], dict[str, float]]],
     retuned: Callable[[TrainState], TrainState],
 ) -> None:
     start, alone = dispatcher.step, jax.process_count() == 1
@@ -181,13 +171,12 @@ def _run_steps(
             if saving or step % train.log_every == 0:
                 row: dict[str, Any] = dispatcher.take_scalars()
                 _require_finite(row["loss"], step)
-                row |= validated(state.variables) if saving else {}
-                progress.log(step, pace, row)
+                scores, errors = validated(state.variables) if saving else ({}, {})
+                progress.log(step, pace, row | scores)
                 if saving and step < end and (tuned := retuned(state)) is not state:
                     dispatcher.start_from(state := tuned)
                 if saving:
-                    failed = not np.isfinite([row["one_step_mse"], row["rollout_mse"]]).all()
-                    save(state, None if failed else row.get(f"{train.select}_mse", -step))
+                    save(state, errors.get(train.select, -step) if errors else None)
                 progress.call_back(save.wait)
                 if train.minutes and saving and step < end and not stop:
                     end = _keep_time(dispatcher, run, progress)
@@ -220,8 +209,14 @@ def _next_pause(step: int, start: int, train: TrainSettings) -> int:
 
 
 def _validated(
-    model: Model, settings: Settings, source: Dataset, held: Trajectories, variables: Variables
-) -> dict[str, Any]:
+    model: Model,
+    settings: Settings,
+    source: Dataset,
+    held: Trajectories,
+    clipped: bool,
+    variables: Variables,
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """Figures for the log, and the errors that rank the checkpoint, if it can be ranked."""
     predictor = Predictor(
         model,
         devices.local_copy(variables),
@@ -229,14 +224,15 @@ def _validated(
         scale=source.scale,
         any_size=model.convolutional,
     )
-    scores = validate(predictor, source, held, settings.eval, settings.seed)
-    if not np.isfinite([scores["one_step_mse"], scores["rollout_mse"]]).all():
+    scores, errors = validate(predictor, source, held, settings.eval, settings.seed, clipped)
+    if not np.isfinite(list(errors.values())).all():
         log.warning(
-            "The model predicts NaN on validation videos: this checkpoint is never the best."
+            "The model diverges or predicts NaN in validation: this checkpoint is never the best."
         )
-    elif scores["stuck_on_black"]:
+        return scores, {}
+    if scores["stuck_on_black"]:
         log.warning(STUCK_ON_BLACK + model.advice)
-    return scores
+    return scores, errors
 
 
 def _require_finite(values: object, step: int) -> None:

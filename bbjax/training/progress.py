@@ -11,7 +11,7 @@ from bbjax.bars import bar
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError
 from bbjax.nn.machine import hardware
-from bbjax.runs.folder import Run
+from bbjax.runs.folder import VALIDATED, Run
 from bbjax.training.devices import is_first_process
 from bbjax.training.stages import frames_left
 
@@ -31,7 +31,6 @@ class Progress(contextlib.ExitStack):
 
     Attributes:
         frames_per_step: In the current stage.
-        mse: The factor and the words with which a validation error is shown.
     """
 
     def __init__(
@@ -40,7 +39,7 @@ class Progress(contextlib.ExitStack):
         super().__init__()
         self._run, self._settings = run, settings
         self._devices, self._writes, self._board = devices, is_first_process(), None
-        self._callback, self.frames_per_step, self.mse = callback, 0, (1.0, "MSE")
+        self._callback, self.frames_per_step = callback, 0
         if self._writes:
             if settings.train.tensorboard:
                 self._board = self.enter_context(_tensorboard(run, start))
@@ -98,11 +97,9 @@ class Progress(contextlib.ExitStack):
                 self._board.add_scalar(name, float(value), step)
         summary = f"loss {values['loss']:.4g}, {speed:,.0f} frames/s"
         self._bar.set_postfix_str(summary, refresh=False)
-        if "one_step_mse" in values:
-            scale, name = self.mse
-            summary += f"; validation {name} {scale * values['one_step_mse']:.3g} at one step"
-            summary += f", {scale * values['rollout_mse']:.3g} rolled out"
-        if self._bar.disable or "one_step_mse" in values:
+        errors = ", ".join(f"{key} {values[key]:.3g}" for key in VALIDATED if key in values)
+        summary += errors and f"; validation {errors}"
+        if self._bar.disable or errors:
             self._say(step, summary, seconds_per_step)
 
     def call_back(self, finish_saving: Callable[[], None]) -> None:

@@ -1,4 +1,4 @@
-"""What is measured in videos of unequal balls, some of which a curtain may hide."""
+"""The metrics of videos of unequal balls, some of which a curtain may hide."""
 
 from typing import Any
 
@@ -8,22 +8,26 @@ from bbjax.datasets.balls import tracking
 from bbjax.datasets.balls.detector import distances
 from bbjax.datasets.balls.discs import discs_in
 from bbjax.datasets.balls.dynamics import BOX
+from bbjax.datasets.balls.metrics import POSITION_ERROR, InPapersUnit
 from bbjax.datasets.balls.scenes import curtain_columns
 from bbjax.metrics.averages import finite_mean, mean_and_error
-from bbjax.metrics.base import MetricSet, Scores
+from bbjax.metrics.base import Metric, Scores, TableOf
 
 _SIGHTINGS = 3  # Frames in which a ball has to show before anyone could know its path.
 _UNIT_RADIUS = 1.2  # The paper's ball, whose mass is 1.
 
 
-class ArenaMetrics(MetricSet):
+class ArenaMetrics(InPapersUnit):
     """They need the true states, and so only serve simulated videos."""
 
-    in_paper_unit = True
-
     def __init__(self, size: int) -> None:
-        super().__init__(description={"arena": True})
-        self.size, self.units = size, {"position_error": "pixels"}
+        super().__init__({"position_error": POSITION_ERROR})
+        self.size, self.description, declared = size, {"arena": True}, self.declared
+        declared.note += " The position error is of visible balls."
+        declared.metrics["came_out"] = Metric("came out", direction=1)
+        columns = declared.of_rollout("came_out") | {"passes": ("rollout", "came_out", "of")}
+        note = "A ball counts if it is within one radius of its place when it is wholly out again."
+        declared.tables["curtain"] = TableOf("Passes behind the curtain", columns, note)
 
     def facts(self, truth: np.ndarray, states: Scores) -> Scores:
         """`outside` is how far each centre is from the curtain, in its own radii."""
@@ -37,14 +41,14 @@ class ArenaMetrics(MetricSet):
         visible = np.where(facts["outside"][..., None] >= 1, facts["positions"], np.nan)
         error = tracking.position_error(found, visible)
         nearest = np.fmin.reduce(distances(facts["positions"], found), axis=-1)
-        return {
+        return super().score(predicted, truth, facts) | {
             "position_error": self.size / BOX * np.nan_to_num(error, nan=BOX * 2**0.5),
             "position_error counts": np.isfinite(visible).any((2, 3)),
             "in_place": nearest <= facts["radii"],
             "known_for": facts["known_for"],
         }
 
-    def summarise(self, scores: Scores, free_run: bool) -> dict[str, Any]:
+    def summarise(self, scores: Scores, free_run: bool, overlap: int) -> dict[str, Any]:
         known_for = scores["known_for"]
         # At step k, the context ended k frames ago.
         passes = known_for > np.arange(known_for.shape[1]).reshape(-1, 1)
@@ -52,8 +56,8 @@ class ArenaMetrics(MetricSet):
             return {}
         return {"came_out": mean_and_error(1.0 * scores["in_place"][passes]) | {"of": passes.sum()}}
 
-    def kept(self, frames: np.ndarray, states: Scores) -> Scores:
-        """With a curtain these have no value: no frame says how many balls there are."""
+    def statistics(self, frames: np.ndarray, states: Scores) -> Scores:
+        """With a curtain those of balls have no value: no frame says how many balls there are."""
         discs, radii = self._discs(frames, states), states["radii"][:, 0]
         count = np.isfinite(discs[..., 0]).sum(-1)
         moves = tracking.match(discs[:, :-1, :, :2], discs[:, 1:, :, :2]) - discs[:, :-1, :, :2]
@@ -65,7 +69,8 @@ class ArenaMetrics(MetricSet):
             "kinetic_energy": finite_mean(energy, 1),
         }
         curtained = np.ptp(states["curtain"][:, 0], axis=-1) > 0
-        return {name: np.where(curtained, np.nan, values) for name, values in found.items()}
+        found = {name: np.where(curtained, np.nan, values) for name, values in found.items()}
+        return super().statistics(frames, states) | found
 
     def _discs(self, frames: np.ndarray, states: Scores) -> np.ndarray:
         return discs_in(frames, curtain_columns(states["curtain"][:, 0], self.size))

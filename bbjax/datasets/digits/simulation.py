@@ -71,7 +71,7 @@ class Digits(World):
         return Endless(images, plan, functools.partial(_drawn, size))
 
     def metric_set(self, size: int) -> MetricSet:
-        return DigitMetrics()
+        return DigitMetrics(size)
 
     def _plan(
         self, chances: np.ndarray, images: int, frames: int, size: int

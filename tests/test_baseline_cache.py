@@ -1,4 +1,4 @@
-"""The yardsticks are scored once for a dataset, and again whenever their scores could differ."""
+"""The baselines are scored once for a dataset, and again whenever their scores could differ."""
 
 import itertools
 from unittest import mock
@@ -17,16 +17,16 @@ KEYS = {k: v for k, v in TINY_KEYS.items() if k.startswith(("data.", "eval."))}
 
 @pytest.fixture
 def scored(tmp_path, monkeypatch):
-    """Gives the results, and whether the yardsticks were computed for them."""
+    """Gives the results, and whether the baselines were computed for them."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    plain = protocol._Yardsticks.predict
+    plain = protocol._baseline_forecasts
 
     def score(changes=None, keys=KEYS, **options):
         def model(context, horizon):
             return context[:, -horizon:]
 
         with mock.patch.object(
-            protocol._Yardsticks, "predict", autospec=True, side_effect=plain
+            protocol, "_baseline_forecasts", autospec=True, side_effect=plain
         ) as spy:
             found = bbjax.evaluate(
                 model, config="convlstm:smoke", overrides=keys | (changes or {}), **options
@@ -39,7 +39,7 @@ def scored(tmp_path, monkeypatch):
 def test_the_second_scoring_has_the_firsts_figures_without_their_cost(scored, tmp_path):
     first, computed = scored()
     assert computed and scored() == (first, False)
-    (kept,) = tmp_path.glob("bbjax/yardsticks/*")
+    (kept,) = tmp_path.glob("bbjax/baselines/*")
     kept.write_text(kept.read_text()[:99])
     assert scored() == (first, True)
 

@@ -22,7 +22,7 @@ GLIDING = render(PATHS, 1.2, 60)
 
 def looks(frames):
     return {
-        name: values[0] for name, values in Scorer(BallMetrics(3, 7.2, 60)).stretch(frames).items()
+        name: values[0] for name, values in BallMetrics(3, 7.2, 60).statistics(frames, {}).items()
     }
 
 
@@ -102,7 +102,7 @@ def test_a_long_run_of_the_truth_measures_as_the_truth():
     frames = videos.read()
 
     class Replay:
-        def stream(self, context, horizon, seed):
+        def stream_values(self, context, horizon, seed, inputs):
             return ((0, at, frames[:, 10 + at : 10 + at + 30]) for at in range(0, horizon, 30))
 
     found = long_run(Replay(), source, videos, Scorer(source.metrics(videos)), settings.eval, 0)

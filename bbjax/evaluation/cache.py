@@ -1,4 +1,4 @@
-"""Keeps the yardsticks' scores, which are most of scoring and the same for every model."""
+"""Keeps the baselines' scores, which are most of scoring and the same for every model."""
 
 import contextlib
 import dataclasses
@@ -32,27 +32,31 @@ def key_of(
     videos: Trajectories,
     scorer: Scorer,
     scoring: EvalSettings,
-    mean_frame: Forecast,
+    mean_frame: Forecast | None,
 ) -> str:
     """A digest of all that the scores depend on; empty if that includes a user's code."""
     world = getattr(source, "world", None)
-    if scorer.has_added or not type(world or source).__module__.startswith("bbjax."):
+    if scorer.functions or not type(world or source).__module__.startswith("bbjax."):
         return ""
     test = dataclasses.replace(scoring, videos=0, long_videos=0, long_steps=0, samples=0)
-    described = world, test, videos.value_range, videos.scale, scorer.measures.description
-    digest = hashlib.sha256(repr((_CODE, videos.fingerprint, *described)).encode())
+    described = world, test, videos.value_range, videos.scale, scorer.metrics.description
+    # Clips that overlap would be read many times over.
+    content = videos.with_items(videos.items[:: source.overlap]).fingerprint
+    content += source.fingerprint * (source.overlap > 1)
+    digest = hashlib.sha256(repr((_CODE, content, len(videos), source.overlap, described)).encode())
     grey = np.full((1, 1, *videos.frame_shape), 0.5, np.float32)
-    for array in (mean_frame(grey, 1), source.shown(grey, 0), *videos.states.values()):
+    mean = mean_frame(grey, 1) if mean_frame else grey
+    for array in (mean, source.shown(grey, 0), *videos.states.values()):
         digest.update(array.tobytes())
     return digest.hexdigest()[:32]
 
 
 def _path(key: str) -> Path:
-    return cache_folder() / "yardsticks" / f"{key}.json"
+    return cache_folder() / "baselines" / f"{key}.json"
 
 
 @contextlib.contextmanager
-def remembered(
+def cached(
     key: str, compute: Callable[[Callable[[], bool]], Summaries], aside: bool
 ) -> Iterator[Callable[[], Summaries]]:
     """Yields a function that gives the stored scores, or else computes and stores them.
