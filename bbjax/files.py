@@ -1,6 +1,8 @@
 """Users' paths, and files that are written whole or not at all."""
 
 import contextlib
+import contextvars
+import glob
 import json
 import math
 import os
@@ -10,7 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from bbjax.errors import UserError, require
+
+_INPUTS = contextvars.ContextVar[set[tuple[int, int]]]("inputs")
+_HEAD_BYTES = 2**16
 
 
 def local_path(given: str | Path) -> Path:
@@ -22,26 +29,63 @@ def local_path(given: str | Path) -> Path:
     return Path(given).expanduser()
 
 
-def require_replaceable(path: Path, kind: str, member: str) -> None:
-    """Refuses to write over any file but an `.npz` of the same kind, which has this member."""
+@contextlib.contextmanager
+def guarding_inputs() -> Iterator[None]:
+    """Within it, no file that has been given to `protect` can be replaced."""
+    token = _INPUTS.set(_INPUTS.get(set()))
+    try:
+        yield
+    finally:
+        _INPUTS.reset(token)
+
+
+def protect(path: Path, is_input: bool = True) -> None:
+    if (inputs := _INPUTS.get(None)) is not None and path.exists():
+        (inputs.add if is_input else inputs.discard)(_identity(path))
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """The same through any link."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def require_replaceable(path: Path, sign: str = "", kind: str = "") -> None:
+    """The one guard of every file that bbjax writes.
+
+    It refuses an input of the present call and, given a `sign`, any file that does not show by it
+    that it is of bbjax's own `kind`. The sign is a member of an `.npz`, or else a piece of text.
+    """
     if not path.is_file():
         return
+    remedy = "choose another --output or --workdir"
+    require(_identity(path) not in _INPUTS.get(()), f"cannot overwrite {path}, an input: {remedy}")
+    if sign and path.stat().st_size:
+        require(_shows(path, sign), f"{path} is there already, and is not {kind}: {remedy}")
+
+
+def _shows(path: Path, sign: str) -> bool:
+    if path.suffix != ".npz":
+        with path.open("rb") as file:
+            return sign.encode() in file.read(_HEAD_BYTES)
     with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        if f"{member}.npy" in archive.namelist():
-            return
-    raise UserError(f"{path} is there already, and is not {kind}; choose another --output")
+        return f"{sign}.npy" in archive.namelist()
+    return False
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, sign: str = "", kind: str = "") -> Iterator[Path]:
     """Yields a temporary path beside `path`, which takes its place if the block succeeds.
 
-    Enter it before long work: a path that cannot be written is refused at once.
+    Enter it before long work: a path that cannot be written, or that `require_replaceable` guards,
+    is refused at once.
     """
     require(not path.is_dir(), f"cannot write {path}: it is a folder")
+    require_replaceable(path, sign, kind)
     temporary = path.absolute().with_name(f".{os.getpid()}.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_leftovers(path)
         temporary.touch()
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from error
@@ -50,6 +94,14 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _remove_leftovers(path: Path) -> None:
+    """The partial files of processes that were killed while they wrote this path."""
+    for partial in path.parent.glob(f".[1-9]*.{glob.escape(path.name)}"):
+        number = partial.name[1 : -len(path.name) - 1]
+        if number.isdecimal() and len(number) < 8 and not psutil.pid_exists(int(number)):
+            partial.unlink(missing_ok=True)
 
 
 def to_json(value: Any, indent: int | None = 1) -> str:

@@ -19,7 +19,7 @@ from jax.experimental import topologies
 from jax.sharding import Mesh
 
 from bbjax.api.configs import load_settings
-from bbjax.datasets import open as worlds
+from bbjax.datasets.opening import open_dataset
 from bbjax.files import read_json, to_json, write_text
 from bbjax.models import build_model
 from bbjax.nn.kernels.compiler import GRAPH
@@ -65,7 +65,7 @@ def measure(case: str, mesh: Mesh) -> dict[str, Any]:
     own = {"data.source": load_settings(config).data.origin, "data.train_videos": "16"}
     own |= dict(change.split("=") for change in changes)
     settings = load_settings(config, own)
-    source = worlds.open_source(settings)
+    source = open_dataset(settings)
     model = build_model(settings.model, settings.train.cropped(source.frame_shape))
     model = model.clone(implementation=implementation)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import bbjax
 from bbjax.api.configs import load_settings
-from bbjax.datasets import open as worlds
+from bbjax.datasets.opening import open_dataset
 from bbjax.models import build_model
 from bbjax.models.paper.binary import BinaryModel
 from bbjax.nn.machine import hardware
@@ -31,7 +31,7 @@ def untrained_gap(config: str, size: int) -> Gap:
     train = settings.train
     clips = bbjax.simulate(2, train.clip_frames, size=size).frames
     if settings.data.source == "digits":  # Balls are all alike, so rounding would pick the layers.
-        clips = worlds.open_source(settings).split("validation", 2).read()
+        clips = open_dataset(settings).split("validation", 2).read()
     model = build_model(settings.model, clips.shape[2:])
 
     def outcome(device: Any) -> Any:
@@ -54,7 +54,7 @@ def trained_gap(source: str | Path, videos: int) -> Gap:
     trained = open_trained(source)
     settings = trained.recipe.settings
     if settings.data.source == "digits":  # Its model would make nothing of balls.
-        frames = worlds.open_source(settings).extended("validation", videos, 30).read()
+        frames = open_dataset(settings).extended("validation", videos, 30).read()
     else:
         frames = bbjax.simulate(videos, 30, size=trained.recipe.frame_shape[0]).frames
 

@@ -4,12 +4,16 @@ import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+import bbjax
 from bbjax.api.configs import load_settings
-from bbjax.datasets import open as worlds
+from bbjax.datasets.opening import open_dataset
 from bbjax.models import build_model
+from bbjax.runs import RunConfig
+from bbjax.runs.trained import Trained
 from bbjax.training.step import fresh_variables
 
 ROOT = Path(__file__).parents[1]
@@ -55,7 +59,7 @@ def untrained(config, frame_shape, overrides=None):
 def split_of(name, limit=0, config="seq2seq", **data):
     """Simulated videos of a split, under some `data.*` keys."""
     keys = {f"data.{key}": value for key, value in ({"source": "simulate"} | data).items()}
-    return worlds.open_source(load_settings(config, keys)).split(name, limit)
+    return open_dataset(load_settings(config, keys)).split(name, limit)
 
 
 def shaken(variables, deviation):
@@ -121,3 +125,42 @@ def file_for_each_time(dataset, folder):
         one = dataset.isel(time=index).rename(time="valid_time").reset_coords()
         name = folder / f"{7919 * index % 101}.nc"
         one.to_netcdf(name, encoding=dict.fromkeys(dataset.data_vars, packed))
+
+
+class Drift(bbjax.Model):
+    """Moves the last frame one column on, and adds its inputs: a forecast that is known."""
+
+    spread: float = 0.0
+    takes_missing = takes_inputs = convolutional = True
+
+    def loss(self, clips, lesson):
+        return self.param("unused", lambda _: jnp.zeros(())) ** 2
+
+    def read(self, context, key, inputs=None):
+        noise = self.spread and jax.random.normal(key, (len(context), 1, 1, 1))
+        return context[:, -1] + self.spread * noise
+
+    def advance(self, frame, steps, inputs=None):
+        frames = []
+        for step in range(steps):
+            frame = jnp.roll(frame, 1, 2)
+            frames.append(frame + (0 if inputs is None else inputs[:, step, ..., :1]))
+        return frame, jnp.stack(frames, 1)
+
+
+def exported_drift(path, scale, **keys):
+    """`Drift` as a model of a field with this scale, for frames of any size."""
+    keys = {"train.crop": 8, "eval.context": 4, "eval.horizon": 2, "eval.long_videos": 0} | keys
+    settings = load_settings(bbjax.base_config(Drift), keys)
+    record = dict.fromkeys(("wall_seconds", "hardware", "devices")) | {"best_step": 0, "steps": 0}
+    config = RunConfig(settings, (16, 16, len(scale.channels)), None, scale)
+    Trained(config, {"params": {"unused": np.zeros((), "f4")}}, record).export(Path(path))
+    return str(path)
+
+
+def rain(frames=6, side=16, unit="mm/h"):
+    """An xarray dataset of showers that move one column in five minutes, as `Drift` has it."""
+    first = np.float32(np.round(20 * (drifting(1, 1, side, side, 1)[0, 0, ..., 0] / 255) ** 8, 2))
+    values = np.stack([np.roll(first, time, 1) for time in range(frames)])
+    dataset = weather(frames, side).drop_vars("temperature")
+    return dataset.assign(rain=(("time", "y", "x"), values, {"units": unit}))

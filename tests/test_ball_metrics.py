@@ -5,12 +5,12 @@ import pytest
 
 import bbjax
 from bbjax.api.configs import load_settings
-from bbjax.datasets import open as worlds
 from bbjax.datasets.balls import tracking
 from bbjax.datasets.balls.dynamics import Box, trajectory
 from bbjax.datasets.balls.metrics import BallMetrics
 from bbjax.datasets.balls.oracle import oracle_future
 from bbjax.datasets.balls.rendering import render
+from bbjax.datasets.opening import open_dataset
 from bbjax.evaluation.long_run import long_run
 from bbjax.evaluation.scoring import Scorer
 
@@ -97,7 +97,7 @@ def test_the_oracle_sees_twenty_steps_ahead(balls):
 def test_a_long_run_of_the_truth_measures_as_the_truth():
     overrides = {"data.source": "simulate", "data.frames": "260", "eval.long_steps": "250"}
     settings = load_settings("steady:smoke", overrides)
-    source = worlds.open_source(settings)
+    source = open_dataset(settings)
     videos = source.split("test", 2)
     frames = videos.read()
 

@@ -10,9 +10,9 @@ from skimage.metrics import structural_similarity
 
 import bbjax
 from bbjax.api.configs import load_settings
-from bbjax.datasets import open as worlds
 from bbjax.datasets.digits import images
 from bbjax.datasets.digits.simulation import Digits
+from bbjax.datasets.opening import open_dataset
 from bbjax.files import read_json
 from bbjax.models.layered.layers import separate
 from bbjax.runs.predictor import Predictor
@@ -25,7 +25,7 @@ FEW = {"data.test_videos": 3, "data.train_videos": 2, "eval.long_videos": 0}
 
 
 def source(**keys):
-    return worlds.open_source(load_settings("digits", {f"data.{k}": v for k, v in keys.items()}))
+    return open_dataset(load_settings("digits", {f"data.{k}": v for k, v in keys.items()}))
 
 
 def by_the_rules(chances, pool, frames):
@@ -62,7 +62,7 @@ def test_no_digit_is_in_two_splits():
 
 def test_every_step_has_new_videos_which_a_resumed_run_repeats():
     settings = load_settings("digits:smoke", {"data.train_videos": 1})
-    feed = pipeline_for(worlds.open_source(settings), settings, training_mesh(settings.train))
+    feed = pipeline_for(open_dataset(settings), settings, training_mesh(settings.train))
     cut = jax.jit(jax.vmap(feed.cut, (None, 0)))
     early, late = (cut(feed.stored, feed.requests(range(n, n + 3))) for n in (0, 2))
     assert early.shape == (3, 2, 20, 64, 64, 1) and early.max() > 0.99

@@ -7,15 +7,14 @@ import pytest
 import xarray as xr
 from PIL import Image
 
-from bbjax.datasets.io.netcdf_writer import write_forecast
+from bbjax.datasets.adapting import adapted
 from bbjax.datasets.io.preparing import Preparation
-from bbjax.datasets.io.reader import open_videos
+from bbjax.datasets.io.reader import open_files
 from bbjax.datasets.io.stored import Request
 from bbjax.datasets.io.writer import Piece, write_videos
 from bbjax.datasets.scaling import Channel, Scale, fitted
 from bbjax.datasets.splits import assign
 from bbjax.datasets.trajectories import Video
-from bbjax.datasets.units import in_units_of
 from bbjax.errors import UserError
 from tests.helpers import drifting, file_for_each_time, weather
 
@@ -24,7 +23,7 @@ RAIN = Scale((Channel("rain", "mm/h", 0, 200, 0.5),))
 
 
 def read(path, key="", **options):
-    return open_videos(path, "", Request(key, **options)).as_field()
+    return open_files(path, Request(key, **options)).as_field()
 
 
 def channels(dataset):
@@ -42,7 +41,7 @@ FORMS = {
     "plain": lambda d, path: d.to_netcdf(path),
     "classic": lambda d, path: d.to_netcdf(path, format="NETCDF3_CLASSIC"),
     "zarr": lambda d, path: d.to_zarr(path, consolidated=False),
-    "time last": lambda d, path: d.transpose("x", "y", "time").to_netcdf(path),
+    "time last": lambda d, path: d.transpose("y", "x", "time").to_netcdf(path),
     "newest first": lambda d, path: d.isel(time=slice(None, None, -1)).to_netcdf(path),
     "other names": lambda d, path: d.rename(time="when", y="j", x="i").to_netcdf(path),
     "one level": lambda d, path: d.expand_dims(height=[2.0], axis=1).to_netcdf(path),
@@ -98,34 +97,13 @@ def test_the_default_fill_and_values_outside_the_valid_range_are_missing(tmp_pat
 
 @pytest.mark.parametrize("lengths", [(500, 30), (30, 30, 1000), (1000, 20, 20)])
 def test_gaps_in_time_do_not_upset_the_shares(lengths):
-    items = [Video(None, "THWC", length, grid=True) for length in lengths]
+    items = [Video(None, "THWC", length, start=1) for length in lengths]
     spans = assign(items, (16, 16))
     order = [
         (s.video, s.start + n) for part in spans.values() for s in part for n in range(s.length)
     ]
     shares = [sum(span.length for span in part) / sum(lengths) for part in spans.values()]
     assert order == sorted(set(order)) and shares == pytest.approx([0.8, 0.1, 0.1], abs=0.04)
-
-
-@pytest.mark.parametrize(
-    ("stamps", "calendar", "expected"),
-    [
-        (["2001-11-16", "2001-12-16T12"], "noleap", ["2002-01-16 12", "2002-02-15 00"]),
-        (["2001-11-15", "2001-12-15"], None, ["2002-01-15 00", "2002-02-15 00"]),
-        (["2001-11-30", "2001-12-31"], None, ["2002-01-31 00", "2002-02-28 00"]),
-    ],
-)
-def test_a_monthly_forecast_is_valid_by_the_calendar(stamps, calendar, expected, tmp_path):
-    dataset = weather(2)[["rain"]].assign_coords(time=np.array(stamps, "M8[ns]"))
-    (dataset.convert_calendar(calendar) if calendar else dataset).to_netcdf(tmp_path / "a.nc")
-    videos = open_videos(tmp_path / "a.nc", "", Request()).as_field(RAIN)
-    write_forecast(
-        tmp_path / "b.nc", (1, 1, 2, 16, 16, 1), [Piece(0, 0, videos.raw())], videos, 1, ""
-    )
-    assert (
-        xr.load_dataset(tmp_path / "b.nc").time.dt.strftime("%Y-%m-%d %H").values.tolist()
-        == expected
-    )
 
 
 def test_members_are_videos_and_levels_are_channels(tmp_path):
@@ -138,7 +116,9 @@ def test_members_are_videos_and_levels_are_channels(tmp_path):
 
 def test_what_is_unclear_is_refused_with_its_cause(holed, tmp_path):
     holed.to_netcdf(tmp_path / "two.nc")
-    holed.isel(time=[0, 1, 1, 2]).to_netcdf(tmp_path / "twice.nc")
+    holed.assign_coords(time=holed.time[[0, 1, 1, *range(2, 7)]].values).to_netcdf(
+        tmp_path / "twice.nc"
+    )
     holed.drop_vars("time").rename(time="k").to_netcdf(tmp_path / "nameless.nc")
     (tmp_path / "cut.nc").write_bytes((tmp_path / "two.nc").read_bytes()[:900])
     (tmp_path / "moved").mkdir()
@@ -148,7 +128,7 @@ def test_what_is_unclear_is_refused_with_its_cause(holed, tmp_path):
         ("two.nc", ""): "--key=temperature,rain",
         ("two.nc", "snow"): "no field 'snow'",
         ("twice.nc", "rain"): "is there twice",
-        ("nameless.nc", "rain"): "name them time, y and x",
+        ("nameless.nc", "rain"): "name them time, y and x, or give --layout=THW",
         ("cut.nc", "rain"): "damaged",
         ("moved", "rain"): "the grid of a.nc",
     }
@@ -205,24 +185,38 @@ def test_a_movie_puts_videos_side_by_side_in_whatever_order_they_come(tmp_path):
 
 
 def test_each_channel_gets_the_scale_that_suits_it_and_comes_back_whole(holed):
-    values, labels = channels(holed), [("temperature", "K"), ("rain", "mm/h")]
-    scale = fitted([values[:4], values[4:]], labels, "auto")
+    values, labels = channels(holed), [Channel("temperature", "K"), Channel("rain", "mm/h")]
+    scale = Scale(fitted([values[:4], values[4:]], labels, "auto"))
     temperature, rain = scale.channels
     assert temperature[2:5] == pytest.approx((262.5, 307.5, 0)) and rain.low == 0 < rain.knee
     expected = np.log(1 + values[..., 1] / rain.knee) / np.log(1 + 80 / rain.knee)
     np.testing.assert_allclose(scale.to_unit(values)[..., 1], expected, atol=1e-6)
     np.testing.assert_allclose(scale.from_unit(scale.to_unit(values)), values, 1e-5, 1e-5)
-    assert fitted([values - 1e-9], labels, "auto").channels[1].knee
+    assert fitted([values - 1e-9], labels, "auto")[1].knee
     with pytest.raises(UserError, match="cannot be log"):
-        fitted([values - 1], labels, "linear,log")
+        fitted([values - 9], labels, "linear,log")
 
 
 @pytest.mark.parametrize(
-    ("unit", "amount"), [("mm hr^-1", 6), ("kg m-2 s-1", 6 / 3600), ("kg m-2", 0.6), ("", 6)]
+    ("unit", "amount"),
+    {
+        **{"mm hr^-1": 6, "MM/H": 6, "kg m-2 s-1": 6 / 3600, "kg m-2": 0.6, "mm/5min": 0.5},
+        **{"m": 0.0006, "m s-1": 6 / 3.6e6, "in/h": 6 / 25.4, "inches": 0.6 / 25.4, "": 6},
+    }.items(),
 )
 def test_the_same_rain_in_other_units_looks_the_same_to_a_model(unit, amount):
-    scale = in_units_of(RAIN, [("tuned", "mm")], 0.25, "b.nc") if unit else RAIN
-    theirs = in_units_of(scale, [("precipitation", unit)], 0.1, "a.nc")
+    scale = adapted(RAIN, [Channel("tuned", "mm", hours=0.25)], "b.nc") if unit else RAIN
+    theirs = adapted(scale, [Channel("tp", unit, hours=0.1)], "a.nc")
     assert theirs.to_unit(np.array([amount])) == pytest.approx(RAIN.to_unit(np.array([6.0])))
-    with pytest.raises(UserError, match="in dBZ, but the model takes mm/h"):
-        in_units_of(RAIN, [("reflectivity", "dBZ")], 0.1, "a.nc")
+    with pytest.raises(UserError, match="in K, but the model takes mm/h"):
+        adapted(RAIN, [Channel("heat", "K")], "a.nc")
+
+
+@pytest.mark.parametrize(
+    ("known", "unit", "value"),
+    [("K", "kelvin", 280), ("K", "degC", 6.85), ("K", "deg C", 6.85), ("m/s", "m s**-1", 280)],
+)
+def test_other_units_are_converted(known, unit, value):
+    scale = adapted(Scale((Channel("a", known, 270, 310),)), [Channel("a", unit)], "a.nc")
+    assert scale.to_unit(np.array([value])) == pytest.approx(0.25)
+    assert not scale.channels[0].rain_rate

@@ -87,7 +87,10 @@ def test_a_forecast_is_matched_with_the_truth_by_its_times(cli, refusal):
     ]
     forecast.sortby("y").to_netcdf("flipped.nc")
     forecast.assign_coords(time=forecast.time + np.timedelta64(1, "D")).to_netcdf("late.nc")
-    for name, cause in (("flipped", "y or x"), ("late", "none of the times")):
+    forecast.assign_coords(x=forecast.x + 1).to_netcdf("moved.nc")
+    flipped = json.loads(cli("score", "--input=flipped.nc", "--truth=observed.nc").out)
+    assert flipped["temperature rmse"]["mean"] == pytest.approx(2)
+    for name, cause in (("moved", "y or x"), ("late", "none of the times")):
         assert cause in refusal("score", f"--input={name}.nc", "--truth=observed.nc")
 
 

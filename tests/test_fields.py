@@ -68,9 +68,9 @@ def test_an_export_keeps_the_scale_and_wrong_fields_are_refused(trained, cli, re
     run, dataset, _ = trained
     cli("export", f"--workdir={run.folder}", "--output=a.npz")
     assert bbjax.load("a.npz").scale == run.model.scale
-    dataset.assign(temperature=dataset.temperature.assign_attrs(units="degC")).to_netcdf("c.nc")
+    dataset.assign(temperature=dataset.temperature.assign_attrs(units="Pa")).to_netcdf("c.nc")
     predict = ["predict", "--model=a.npz", "--input=c.nc", "--output=next.npy"]
-    assert "in degC, but the model takes K" in refusal(*predict)
+    assert "in Pa, but the model takes K" in refusal(*predict)
     assert "takes the channels temperature, rain" in refusal(*predict, "--key=rain,temperature")
     with pytest.raises(UserError, match="no units"):
         bbjax.load("steady").forecast(np.zeros((1, 3, 60, 60, 1)))

@@ -9,7 +9,7 @@ import pytest
 
 import bbjax
 from bbjax.api.configs import load_settings
-from bbjax.datasets.open import open_source
+from bbjax.datasets.opening import open_dataset
 from bbjax.datasets.scaling import Channel, Scale
 from bbjax.datasets.trajectories import Trajectories, Video, videos_in
 from bbjax.models import build_model
@@ -233,7 +233,7 @@ def test_neither_where_videos_stay_nor_the_steps_in_a_dispatch_change_a_run(
 def test_soap_refreshes_at_the_same_steps_when_the_host_picks_them(monkeypatch):
     keys = {"train.optimizer": "soap", "train.steps": 42, "data.size": 8}
     settings = load_settings("convlstm:smoke", keys | {"train.context": 1, "train.horizon": 1})
-    source, mesh = open_source(settings), training_mesh(settings.train)
+    source, mesh = open_dataset(settings), training_mesh(settings.train)
     model, found = build_model(settings.model, source.frame_shape), []
     monkeypatch.setattr(dispatch, "_FEWEST_SAVED", 1)
     for most in (1, 256):

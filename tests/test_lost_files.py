@@ -52,7 +52,7 @@ def test_an_output_replaces_only_its_own_kind(cli, refusal, tiny_run):
 
 def test_sigterm_leaves_no_partial_file(cli, tiny_run, monkeypatch):
     np.save("v.npy", VIDEO)
-    monkeypatch.setattr(Predictor, "stream", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(Predictor, "stream_values", lambda *_: signal.raise_signal(signal.SIGTERM))
     cli("predict", "--model", tiny_run, "--input=v.npy", "--output=out.npy", status=143)
     assert [path.name for path in Path().iterdir()] == ["v.npy"]
 
@@ -112,7 +112,7 @@ def test_code_beside_a_download_is_not_run(where, name, naming, refusal):
 
 
 def test_a_users_model_is_named_as_it_loads_unless_only_built_in_ones_may(naming, refusal, caplog):
-    code = "from bbjax.models.paper.stacked import Stacked\nopen('ran', 'w')\nclass Mine(Stacked): pass"
+    code = "from bbjax.models.paper.stacked import *\nopen('ran', 'w')\nclass Mine(Stacked): pass"
     Path("downloaded.py").write_text(code)
     model = naming("model", "name", "downloaded:Mine")
     for command in (["eval"], ["predict", "--input=a.npy", "--output=b.npy"]):

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 
 from bbjax.datasets.io import writer
 from bbjax.datasets.io.numbering import unbroken
-from bbjax.datasets.io.reader import open_videos, read_videos
+from bbjax.datasets.io.reader import open_files, read_videos
 from bbjax.datasets.io.stored import Request
 from bbjax.datasets.io.writer import Piece, write_videos
 from bbjax.datasets.trajectories import to_bytes
@@ -61,7 +61,7 @@ def movie(name, codec, frames=VIDEO[0], form="gray", times=None, turn=(0,), soun
 
 
 def stored(source):
-    return np.stack([video.raw() for video in open_videos(source, "", Request()).items])
+    return np.stack([video.raw() for video in open_files(source, Request()).items])
 
 
 @pytest.mark.parametrize(
@@ -152,18 +152,16 @@ def test_a_full_disk_gives_one_line(suffix, monkeypatch, capfd):
 
 def test_a_model_reads_only_its_last_frames_and_refuses_a_size_from_the_first():
     path, request = movie("a.mkv", "ffv1"), Request(last=3)
-    np.testing.assert_array_equal(
-        open_videos(path, "", request).items[0].raw()[..., :1], VIDEO[0, -3:]
-    )
+    np.testing.assert_array_equal(open_files(path, request).items[0].raw()[..., :1], VIDEO[0, -3:])
     assert request.taken == 3 * 64 * 64 * 3
     for source in (path, animation("a.gif"), save_frames(Path("frames"), VIDEO[0])):
         request = Request(size=(60, 60))
         with pytest.raises(UserError, match="64 x 64, but the model takes 60 x 60"):
-            open_videos(source, "", request)
+            open_files(source, request)
         assert request.taken == 0
     for name in ("a.npz", "a.mat"):
         with pytest.raises(UserError, match="but the model takes frames of 60 x 60"):
-            open_videos(save(Path(name), VIDEO), "", request)
+            open_files(save(Path(name), VIDEO), request)
         assert request.taken == 0
 
 
@@ -197,10 +195,10 @@ def test_two_series_are_refused():
 def test_a_gap_ends_a_video_and_a_forecast_starts_after_it():
     folder = named([1, 2, 3, 7, 8])
     assert read_videos(folder).lengths.tolist() == [3, 2]
-    (latest,) = open_videos(folder, "", Request(last=2)).items
+    (latest,) = open_files(folder, Request(last=2)).items
     np.testing.assert_array_equal(latest.raw(), VIDEO[0, 3:5])
     with pytest.raises(UserError, match=r"3\.png and 7\.png.*--context=2"):
-        open_videos(folder, "", Request(last=3))
+        open_files(folder, Request(last=3))
 
 
 @pytest.mark.parametrize(

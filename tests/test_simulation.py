@@ -10,7 +10,7 @@ from bbjax.datasets import tfds_builder
 from bbjax.datasets.balls.dynamics import pair_distances, trajectory
 from bbjax.datasets.balls.rendering import render
 from bbjax.datasets.balls.simulation import Balls
-from bbjax.datasets.open import open_source
+from bbjax.datasets.opening import open_dataset
 from bbjax.errors import UserError
 from tests.helpers import assert_same_arrays, flags, split_of
 
@@ -70,7 +70,7 @@ def test_tfds_gives_the_simulated_videos_in_disjoint_splits(small, tmp_path):
 
 def test_training_reads_a_stored_video_only_when_it_is_asked_for(tmp_path):
     data = {"source": "tfds", "cache_dir": tmp_path, "size": 8, "train_videos": 7}
-    source = open_source(load_settings("seq2seq:smoke", {f"data.{k}": v for k, v in data.items()}))
+    source = open_dataset(load_settings("seq2seq:smoke", {f"data.{k}": v for k, v in data.items()}))
     lazy, whole = source.training(), source.split("train")
     np.testing.assert_array_equal(lazy.items[5].span(3, 2).raw(), whole.raw()[5, 3:5])
     assert lazy.items[0].array._video.cache_info().currsize == 2

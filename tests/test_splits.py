@@ -10,8 +10,9 @@ import pytest
 import bbjax
 from bbjax.api.configs import load_settings
 from bbjax.api.inputs import opened
+from bbjax.datasets.opening import open_dataset
 from bbjax.runs import RunConfig
-from tests.helpers import TINY, drifting, results
+from tests.helpers import TINY, drifting, rain, results
 
 
 @pytest.fixture(autouse=True)
@@ -20,16 +21,18 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def numbered(lengths, first=0):
-    """Videos in which each frame is filled with a number of its own."""
+    """Videos in which each frame starts with a number of its own."""
     frames = np.arange(first, first + sum(lengths), dtype=float).reshape(-1, 1, 1, 1)
-    return np.split(frames + np.zeros((8, 8, 1)), np.cumsum(lengths)[:-1])
+    return np.split(frames + np.triu(np.ones((8, 8)), 1)[..., None], np.cumsum(lengths)[:-1])
 
 
 def source_of(data, earlier=None, **keys):
     keys = {key.replace("_", ".", 1): value for key, value in keys.items()}
     keys = {"data.range": "0,9999", "eval.context": 4, "eval.horizon": 4} | keys
     path = data if isinstance(data, str) else "<arrays "
-    settings, source = opened(load_settings("seq2seq", keys | {"data.path": path}), data, earlier)
+    settings, source = opened(
+        load_settings("seq2seq", keys | {"data.path": path}), data, run=earlier
+    )
     return source, RunConfig(settings, source.frame_shape, source.manifest)
 
 
@@ -107,15 +110,15 @@ def test_folders_named_for_a_split_are_that_split(counts, expected):
     assert videos_in(source_of("data")[0]) == expected
 
 
-def test_separate_paths_shares_and_what_is_unclear(caplog):
+def test_separate_paths_shares_and_what_is_unclear():
     folders(train=10, b=2, c=1)
     apart = source_of("data/train", data_validation_path="data/b", data_test_path="data/c/0.npy")[0]
     assert videos_in(apart) == [list(range(10)), [10, 11], [12]]
     assert videos_in(source_of("data/train", data_test_share=0.3)[0])[1:] == [[6], [7, 8, 9]]
     with pytest.raises(bbjax.UserError, match=r"b/0\.npy lies beside"):
         source_of("data")
-    source_of("data/train", data_test_path="data/train/2.npy")
-    assert "is a copy of one in another split" in caplog.text
+    with pytest.raises(bbjax.UserError, match="that the model has seen"):
+        source_of("data/train", data_test_path="data/train/2.npy")
 
 
 def test_a_run_resumes_on_moved_videos_refuses_changed_ones_and_keeps_their_range(cli, refusal):
@@ -140,3 +143,62 @@ def test_a_run_resumes_on_moved_videos_refuses_changed_ones_and_keeps_their_rang
     for command in (run, ["eval", "--workdir=run"]):
         assert "changed: 1.npy; added: new.npy; removed: 2.npy" in refusal(*command)
     assert results(Path("run")) == before
+
+
+def times_in(dataset, split):
+    return {date for item in dataset.split(split).items for date in item.dates}
+
+
+def field_source(path, **options):
+    keys = {"data.path": path, "eval.context": 2, "eval.horizon": 2, "train.context": 2}
+    settings = load_settings("flow", keys | {"train.horizon": 2} | options.pop("keys", {}))
+    dataset = open_dataset(settings, **options)
+    stored = RunConfig(settings, dataset.frame_shape, dataset.manifest, dataset.scale).to_json()
+    return dataset, RunConfig.from_dict(json.loads(stored), Path())
+
+
+def test_files_that_overlap_in_time_are_one_record_or_are_refused():
+    Path("rolling").mkdir()
+    for n in range(10):
+        rain(60).isel(time=slice(4 * n, 4 * n + 24)).to_netcdf(f"rolling/{n}.nc")
+    dataset = field_source("rolling")[0]
+    parts = [times_in(dataset, split) for split in ("train", "validation", "test")]
+    assert sum(map(len, parts)) == len(set.union(*parts)) == 60
+    (1.1 * rain(60).isel(time=slice(4, 28))).to_netcdf("rolling/1.nc")
+    with pytest.raises(bbjax.UserError, match="overlap in time, but differ"):
+        field_source("rolling")
+
+
+def test_frames_that_a_model_has_seen_are_left_out_and_counted():
+    """The rain repeats itself every 16 frames, which is no leak: those are other times."""
+    rain(60).to_netcdf("own.nc")
+    own = field_source("own.nc")[1]
+    rain(80).isel(time=slice(10, 50)).to_netcdf("slice.nc")
+    np.save("slice.npy", rain(80).rain[10:50])
+    for path in ("slice.nc", "slice.npy"):
+        for options in ({"run": own}, {"start": own}):
+            with pytest.raises(bbjax.UserError, match="that the model has seen"):
+                field_source(path, keys={"data.layout": "THW"}, **options)
+    rain(80).isel(time=slice(44, 64)).to_netcdf("later.nc")
+    archive = {"keys": {"data.test_path": "later.nc"}}
+    dataset = field_source("", run=own, **archive)[0]
+    assert (dataset.count("test"), dataset.left_out, dataset.overlap) == (9, 8, 3)
+    (rain(60) + 1).to_netcdf("other.nc")
+    child = field_source("other.nc", start=own)[1]
+    assert field_source("", run=child, **archive)[0].count("test") == 9
+    assert field_source("own.nc", start=own)[0].left_out == 0
+
+
+def test_a_copied_video_is_not_scored():
+    videos = numbered([8] * 20)
+    source = source_of([*videos[:-1], videos[0]], train_context=4, train_horizon=4)[0]
+    assert (source.count("test"), source.left_out) == (1, 4)
+
+
+def test_stray_negative_rain_keeps_its_log_scale():
+    values = rain(40) ** 2
+    values.to_netcdf("clean.nc")
+    values.rain[3, 5, 5] = -0.1
+    values.rename(rain="amount").drop_attrs().to_netcdf("stray.nc")
+    clean, stray = (field_source(name)[0].scale.channels[0] for name in ("clean.nc", "stray.nc"))
+    assert stray.low == 0 < stray.knee == pytest.approx(clean.knee, rel=0.05)

@@ -11,7 +11,7 @@ import pytest
 import bbjax
 from bbjax.api.configs import load_settings
 from bbjax.config.keys import TrainSettings
-from bbjax.datasets import open as worlds
+from bbjax.datasets.opening import open_dataset
 from bbjax.datasets.trajectories import Trajectories, videos_in
 from bbjax.models import build_model
 from bbjax.training import budget, dispatch, progress
@@ -195,7 +195,7 @@ def test_minutes_on_a_quick_device_leave_room_for_long_dispatches(monkeypatch):
     monkeypatch.setattr(budget, "Dispatcher", lambda *_: mock.Mock(step=0))
     keys = {"train.steps": 1000, "train.log_every": 37, "train.checkpoint_every": 101}
     settings = load_settings("convlstm:smoke", TINY_KEYS | keys | {"train.minutes": 100})
-    train = budget.fitted_to_minutes(settings, worlds.open_source(settings)).train
+    train = budget.fitted_to_minutes(settings, open_dataset(settings)).train
     # The trial makes 1 + 1 + 1 + 1 + 2 steps in 10 seconds; 3.6 times 37 and 101, up to a fifty.
     assert (train.steps, train.log_every, train.checkpoint_every) == (3600, 150, 400)
 

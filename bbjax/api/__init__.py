@@ -5,19 +5,14 @@ Each function imports its own work, so that none waits for libraries that only a
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bbjax.api.quiet import quiet_libraries
-from bbjax.config.keys import EvalSettings
-from bbjax.datasets import open as worlds
-from bbjax.datasets.io.pairs import as_pictures, open_pair
+from bbjax.api.calls import as_one_call
+from bbjax.config.keys import DataSettings, EvalSettings
 from bbjax.datasets.open import simulate
-from bbjax.evaluation import comparison
-from bbjax.evaluation.field_comparison import compare_fields
 from bbjax.evaluation.scoring import score
 from bbjax.files import cache_folder, local_path
 from bbjax.studies.suite import suite_table
@@ -42,7 +37,7 @@ Overrides = Mapping[str, Any] | None
 Folder = str | Path
 
 
-@quiet_libraries()
+@as_one_call()
 def train(
     config: Config,
     workdir: Folder | None = None,
@@ -107,7 +102,7 @@ def evaluate(
     return scored(model, config, workdir, data, overrides, metrics, name, report).results
 
 
-@quiet_libraries()
+@as_one_call()
 def scored(
     model: Scorable,
     config: Config | None = None,
@@ -124,7 +119,7 @@ def scored(
     return evaluate(model, config, workdir, data, overrides, metrics, name, report)
 
 
-@quiet_libraries()
+@as_one_call()
 def suite(
     model: Scorable,
     workdir: Folder | None = None,
@@ -143,7 +138,7 @@ def suite(
     return suite(model, tests, workdir, overrides, report, builtin_only)
 
 
-@quiet_libraries()
+@as_one_call()
 def load(source: str | os.PathLike[str], builtin_only: bool = False) -> Predictor:
     """Loads a run folder's best checkpoint, an exported `.npz`, or a bundled model by name.
 
@@ -164,7 +159,7 @@ def compare(runs: Iterable[str | os.PathLike[str]], output: Folder = "report") -
     return write_report([Run(folder) for folder in folders], output)
 
 
-@quiet_libraries()
+@as_one_call()
 def export(workdir: str | os.PathLike[str], output: Folder) -> None:
     """Saves a run's best weights and its config as one `.npz`."""
     from bbjax.runs.trained import open_trained
@@ -172,7 +167,7 @@ def export(workdir: str | os.PathLike[str], output: Folder) -> None:
     open_trained(local_path(os.fspath(workdir))).export(local_path(output))
 
 
-@quiet_libraries()
+@as_one_call()
 def predict_file(
     model: str | Path,
     source: str | Path,
@@ -186,15 +181,22 @@ def predict_file(
     samples: int | None = None,
     resize: tuple[int, ...] | None = None,
     every: int | None = None,
+    thresholds: str = "",
+    missing: str = "",
+    units: str = "",
+    zr: str = "",
 ) -> None:
-    """Continues the videos of a file. `reading` is its layout, key and range, or empty to infer.
+    """Forecasts from the last frames of a file or a folder.
 
-    `resize` and `every` replace the model's own `data.resize` and `data.every`.
+    `reading` is its layout, key and range, or empty to infer them. The arguments after it are the
+    flags of `bbjax predict`; those that are left out follow the model's own `data.*` keys.
     """
-    from bbjax.api.prediction import Wanted, predict_file
+    from bbjax.api.prediction import predict_file
 
-    wanted = Wanted(horizon, context, seed, samples, resize, every)
-    predict_file(model, source, output, wanted, reading, builtin_only)
+    keys: Any = dict(zip(("layout", "key", "range"), reading, strict=True))
+    keys |= {"resize": resize, "every": every, "missing": missing, "units": units, "zr": zr}
+    wanted = horizon, context, seed, samples, thresholds
+    predict_file(model, source, output, *wanted, builtin_only, **keys)
 
 
 def score_files(
@@ -206,20 +208,23 @@ def score_files(
     *,
     thresholds: str = "",
     neighbourhood: int = EvalSettings.neighbourhood,
+    missing: str = "",
+    units: str = "",
+    zr: str = "",
 ) -> dict[str, Any]:
     """Every measure that needs no more than two files of frames, with its standard error.
 
     NetCDF, a truth with missing pixels, and anything with `thresholds` are scored as fields, in
     their own units, unless a range is given.
     """
-    pair = open_pair(predicted, truth, *reading[:2])
-    if thresholds or (pair[1].is_field and not any((reading[2], *own_ranges))):
-        return compare_fields(pair[0].as_field(), pair[1].as_field(), thresholds, neighbourhood)
-    videos = as_pictures(pair, reading[2], own_ranges)
-    return comparison.compare(*videos, functools.partial(worlds.recognise, balls=balls))
+    from bbjax.api.scoring import score_files
+
+    layout, key, limits = reading
+    data = DataSettings(layout=layout, key=key, range=limits, missing=missing, units=units, zr=zr)
+    return score_files(predicted, truth, data, balls, own_ranges, thresholds, neighbourhood)
 
 
-@quiet_libraries()
+@as_one_call()
 def generate(
     config: Config = "seq2seq", output: Folder | None = None, overrides: Overrides = None
 ) -> Path | None:
@@ -229,7 +234,7 @@ def generate(
     return generate(config, output, overrides)
 
 
-@quiet_libraries()
+@as_one_call()
 def inspect(workdir: str | os.PathLike[str], data: Data = None) -> tuple[Table | None, Path]:
     """Adds a run's hidden states to its report. Returns their read-out, if any, and the page."""
     from bbjax.api.inspection import inspect
@@ -237,7 +242,7 @@ def inspect(workdir: str | os.PathLike[str], data: Data = None) -> tuple[Table |
     return inspect(os.fspath(workdir), data)
 
 
-@quiet_libraries()
+@as_one_call()
 def study(
     config: str,
     workdir: Folder | None = None,

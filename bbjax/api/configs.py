@@ -14,7 +14,7 @@ from bbjax.api.defaults import fit_frames, follow_protocol
 from bbjax.api.overrides import override
 from bbjax.config.keys import PATH_KEYS, Settings
 from bbjax.datasets import open as worlds
-from bbjax.datasets.recordings import IN_MEMORY
+from bbjax.datasets.opening import IN_MEMORY
 from bbjax.errors import UserError, require
 from bbjax.files import local_path
 

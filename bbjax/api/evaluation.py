@@ -11,6 +11,7 @@ from bbjax.api.inputs import Data, opened, warn_of_idle, with_data
 from bbjax.api.results import Scored, results_of, score_and_keep
 from bbjax.config.keys import Settings
 from bbjax.datasets import open as worlds
+from bbjax.datasets.adapting import adapted
 from bbjax.datasets.base import Dataset
 from bbjax.errors import UserError, require
 from bbjax.files import read_json
@@ -49,7 +50,7 @@ def evaluate(
     settings, source = opened(
         settings,
         data,
-        trained.recipe if trained else None,
+        run=trained.recipe if trained else None,
         train_frames=0 if config is None else load_settings(config).clip_frames[0],
     )
     changed = {}
@@ -61,6 +62,8 @@ def evaluate(
         # With the caller's config or videos, a folder of its own holds a test in its own right.
         if in_own_run or (config is None and data is None):
             changed = _changes(settings, own, _same_videos(source, trained.recipe))
+    if isinstance(model, Predictor):
+        model = _on(source, model)
     settings = dataclasses.replace(settings, name=name or _name_of(model))
     extra: dict[str, Any] = {"overrides": changed}
     if target is None:
@@ -88,7 +91,9 @@ def _test_of(trained: Trained | None, config: Config | None, overrides: dict[str
     own_path = trained and trained.recipe.settings.data.path
     if "data.path" in overrides and own_path != os.path.abspath(overrides["data.path"]):
         # Other videos do not come with the run's own held-out ones.
-        changes = {"data.validation_path": "", "data.test_path": ""} | changes
+        changes = {"data.validation_path": "", "data.test_path": "", "data.units": ""} | changes
+    elif "data.test_path" in overrides and "data.path" not in overrides:
+        changes = {"data.path": "", "data.validation_path": ""} | changes  # Nothing else is needed.
     if config is not None:
         settings = load_settings(config, changes)
     elif trained:
@@ -109,6 +114,13 @@ def _varied(model: Predictor, trained: Trained, overrides: dict[str, Any]) -> Pr
         return model
     settings = with_overrides(trained.recipe.settings.to_dict(), changes)
     return dataclasses.replace(trained, variables=model.variables).under(settings).predictor()
+
+
+def _on(dataset: Dataset, model: Predictor) -> Predictor:
+    """The model in the units of the data."""
+    if model.scale and dataset.scale and not (dataset.is_recorded and model.origin):
+        return model.on(adapted(model.scale, dataset.scale.channels, dataset.name))
+    return model.on(dataset.scale)
 
 
 def _name_of(model: Any) -> str:

@@ -11,7 +11,7 @@ from bbjax.api.inputs import warn_of_idle
 from bbjax.config.keys import SPLITS
 from bbjax.datasets import open as worlds
 from bbjax.errors import require
-from bbjax.files import local_path, replacing, require_replaceable
+from bbjax.files import local_path, replacing
 
 
 def generate(
@@ -25,12 +25,11 @@ def generate(
     require(output or source.is_stored, "these videos are not kept in TFDS here: give --output")
     if output:
         require(str(output).endswith(".npz"), f"cannot write {output}: use .npz")
-        require_replaceable(local_path(output), "a generated dataset", "validation_frames")
-        with replacing(local_path(output)) as temporary:
+        with replacing(local_path(output), "validation_frames", "a generated dataset") as temporary:
             arrays: dict[str, Any] = {}
             for split in SPLITS:
                 videos = source.split(split)
-                found = {"frames": videos.items[0].array, **videos.states}
+                found = {"frames": videos.raw(), **videos.states}
                 arrays |= {f"{split}_{name}": array for name, array in found.items()}
             np.savez_compressed(temporary, **arrays)
     if not source.is_stored:

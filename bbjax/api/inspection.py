@@ -22,7 +22,10 @@ def inspect(workdir: str | Path, data: Data) -> tuple[Table | None, Path]:
     settings = target.recipe().settings
     require(target.results.exists(), f"{target.folder} is not scored yet: run bbjax eval first")
     with target.locked():
-        trained, source = open_trained(target.folder), opened(settings, data, target.recipe())[1]
+        trained, source = (
+            open_trained(target.folder),
+            opened(settings, data, run=target.recipe())[1],
+        )
         predictor = trained.predictor()
         pictures = states_through_time(predictor, source, settings.eval)
         with replacing(target.states) as temporary:

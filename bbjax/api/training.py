@@ -1,6 +1,7 @@
 """Trains or resumes a run, and scores it."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +14,6 @@ from bbjax.api.finished import FinishedRun
 from bbjax.api.inputs import Data, opened, warn_of_idle, with_data
 from bbjax.api.results import score_and_keep
 from bbjax.config.keys import Settings
-from bbjax.datasets.scaling import Scale
 from bbjax.errors import require
 from bbjax.evaluation.scoring import scorer_for
 from bbjax.metrics.base import MetricFunction
@@ -48,13 +48,21 @@ def train(
         logging.getLogger(__name__).warning("model.open_gates has no effect on a stored run.")
     earlier = run.recipe() if run.config.is_file() else None
     _require_optimizer(optimizer, settings, *[earlier.settings] if earlier else [])
+    start = settings.train.init_from if settings.data.path and not earlier else ""
     settings, source = opened(
         run.with_own_start(settings),
         data,
-        earlier,
-        True,
-        scale=None if earlier else _borrowed(settings),
+        run=earlier,
+        resuming=True,
+        start=open_trained(start).recipe if start else None,
     )
+    require(source.count("train"), "data.test_path needs a data.path to train on")
+    if source.is_recorded and source.scale and "train.augment" not in (overrides or {}):
+        # A mirror would have to turn a wind's sign, and the Earth's rotation has no mirror image.
+        mirrored = bool(earlier and earlier.settings.train.augment)
+        settings = dataclasses.replace(
+            settings, train=dataclasses.replace(settings.train, augment=mirrored)
+        )
     if first:
         run.require_compatible(settings)
     model = loop.checked_model(settings, source)
@@ -84,14 +92,4 @@ def _require_optimizer(optimizer: Custom, *configs: Settings) -> None:
         optimizer or all(settings.train.optimizer != "custom" for settings in configs),
         "this run's optimiser is your own, and code is not stored: give it again, as "
         "bbjax.train(..., optimizer=...)",
-    )
-
-
-def _borrowed(settings: Settings) -> Scale | None:
-    """Weights suit the scale that they were trained on, so it comes along with them."""
-    data, start = settings.data, settings.train.init_from
-    return (
-        open_trained(start).recipe.scale
-        if start and data.path and not (data.scale or data.range)
-        else None
     )

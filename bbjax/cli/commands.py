@@ -2,6 +2,7 @@
 
 from argparse import Namespace as Flags
 from pathlib import Path
+from typing import Any
 
 from bbjax import api
 from bbjax.errors import require
@@ -64,13 +65,18 @@ def _predict(flags: Flags) -> None:
         samples=flags.samples,
         resize=resize,
         every=flags.every,
+        **_of_fields(flags),
     )
+
+
+def _of_fields(flags: Flags) -> dict[str, Any]:
+    return {name: getattr(flags, name) for name in ("thresholds", "missing", "units", "zr")}
 
 
 def _score(flags: Flags) -> None:
     reading = flags.layout, flags.key, flags.range
     ranges = flags.input_range, flags.truth_range
-    of_fields = {"thresholds": flags.thresholds, "neighbourhood": flags.neighbourhood}
+    of_fields = _of_fields(flags) | {"neighbourhood": flags.neighbourhood}
     scores = api.score_files(flags.input, flags.truth, reading, flags.balls, ranges, **of_fields)
     print(to_short_json(scores))
 

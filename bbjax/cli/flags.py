@@ -31,6 +31,9 @@ _READING = (
     Flag("layout", "an array's axes, such as TNHW; F is a flat frame", str, ""),
     Flag("key", "the array, or NetCDF variables, to take from a file", str, ""),
     Flag("range", "the values of black and white, such as 0,255", str, ""),
+    Flag("missing", "values that stand for no data, such as -3; or none", str, ""),
+    Flag("units", "the unit of values whose file names none", str, ""),
+    Flag("zr", "a,b of Z = a R^b, for dBZ (default: 200,1.6)", str, ""),
 )
 
 COMMANDS = {
@@ -85,6 +88,7 @@ COMMANDS = {
             Flag("horizon", "frames to predict (default: 20)", int, 20),
             Flag("context", "last frames to read (default: eval.context)", int),
             Flag("samples", "ensemble members to draw, from a model that samples", int),
+            Flag("thresholds", "add the chances of passing these, such as 1,5", str, ""),
             Flag("seed", "for models that sample", int, 0),
             Flag("resize", "the input to HEIGHT,WIDTH (default: data.resize)", list),
             Flag("every", "take every n-th frame of it (default: data.every)", int),

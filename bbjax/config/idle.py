@@ -5,13 +5,14 @@ from bbjax.config.keys import SPLITS, Settings
 _OF_SIMULATION = ("source", "cache_dir", "size", "frames", *(f"{s}_videos" for s in SPLITS))
 _OF_READING = ("layout", "key", "range")
 _OF_RECORDINGS = ("scale", "resize", "every", "grey", "validation_share", "test_share")
+_OF_FIELDS = ("missing", "units", "zr", "inputs", "periodic")
 
 
 def idle_keys(settings: Settings) -> dict[str, str]:
     """Each such key, with the words for why."""
     data, train, model = settings.data, settings.train, settings.model
     simulated = [f"data.{name}" for name in (*_OF_SIMULATION, *data.options)]
-    of_files = _OF_RECORDINGS + _OF_READING * (not data.test_path)
+    of_files = (_OF_RECORDINGS + _OF_READING + _OF_FIELDS) * (not data.test_path)
     cycled = ["train.warmup_steps", "train.decay_fraction"]
     of_optimizer = [*cycled, "train.learning_rate", "train.schedule", "train.weight_decay"]
     rules = [

@@ -30,6 +30,12 @@ def _one_of(key: str, value: str, *choices: str) -> None:
     require(value in choices, f"{key} must be one of {', '.join(choices)}, not {value!r}")
 
 
+def listed(text: str) -> tuple[str, ...]:
+    """The items of `a,b`, or of a tuple that became text."""
+    items = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
+    return tuple(filter(None, (item.strip(" '\"") for item in items.split(","))))
+
+
 def require_preparation(prefix: str, resize: tuple[int, ...], every: int) -> None:
     sides = [side for side in resize if isinstance(side, int) and 8 <= side <= MAX_FRAME_SIDE]
     require(
@@ -68,6 +74,11 @@ class DataSettings:
     test_path: str = ""
     validation_share: float = 0.1
     test_share: float = 0.1
+    missing: str = ""
+    units: str = ""
+    zr: str = ""
+    inputs: str = ""
+    periodic: str = ""
     options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -233,7 +244,7 @@ class Settings:
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, f"seed must be from 0 up to 2^31, not {self.seed}")
         _one_of("precision", self.precision, "default", "highest", "bfloat16")
-        if not self.data.path:
+        if not (self.data.path or self.data.test_path):
             self.require_frames(self.data.frames)
 
     @property

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bbjax.config.keys import DataSettings
-from bbjax.datasets.scaling import Grid, fitted
+from bbjax.datasets.scaling import Channel, Grid, Scale, fitted
 from bbjax.datasets.simulated import Simulated
 from bbjax.datasets.trajectories import Trajectories, videos_in
 from bbjax.datasets.world import World
@@ -100,8 +100,8 @@ class Scenario(Simulated):
         training = world.trajectories("train", data.size)
         self.frame_shape = training.shape[2:]
         labels = Trajectories(videos_in(training, "NTHWC"), self.frame_shape).labels
-        scale = fitted(training, labels, "linear")
-        self.scale = dataclasses.replace(scale, grid=Grid(periodic=("y", "x")))
+        channels = fitted(training, [Channel(*label) for label in labels], "linear")
+        self.scale = Scale(channels, grid=Grid(periodic=("y", "x")))
 
     def split(self, name: str, limit: int = 0) -> Trajectories:
         array = self.world.trajectories(name, self._data.size)[: self.count(name)][: limit or None]

@@ -1,12 +1,19 @@
 """What a run keeps of a user's videos: enough to know them again, and how it split them."""
 
+import base64
 import collections
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from bbjax.config.keys import SPLITS
 from bbjax.datasets.splits import Span, Spans
 from bbjax.datasets.trajectories import Trajectories
+
+BLANK, PLAIN = 0, 1  # In place of a hash: a frame that is all NaN, and one of a single colour.
+_DATE_BITS, _PRIME = np.uint64(16), 65521
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +26,8 @@ class Manifest:
         spans: The frames of each split.
         kind: The type of the stored values.
         value_range: Those of black and of white.
+        seen: The marks of the training frames and of the validation frames, in base 64.
+        inherited: The same of the runs that this one's weights started from.
     """
 
     names: list[str]
@@ -26,17 +35,26 @@ class Manifest:
     spans: Spans
     kind: str
     value_range: tuple[float, float]
+    seen: dict[str, str]
+    inherited: dict[str, str]
 
     @classmethod
-    def of(cls, videos: Trajectories, spans: Spans) -> "Manifest":
+    def of(cls, videos: Trajectories, spans: Spans, inherited: dict[str, str]) -> "Manifest":
         names, digests = ([getattr(v, key) for v in videos.items] for key in ("name", "digest"))
-        return cls(names, digests, spans, videos.kind, videos.value_range)
+        seen = {
+            split: packed(
+                videos.items[n].span(start, length).marks for n, start, length in spans[split]
+            )
+            for split in SPLITS[:2]
+        }
+        return cls(names, digests, spans, videos.kind, videos.value_range, seen, inherited)
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Manifest":
         spans = {split: [Span(*span) for span in part] for split, part in values["spans"].items()}
         limits = tuple(values["value_range"])
-        return cls(values["names"], values["digests"], spans, values["kind"], limits)
+        marks = (values.get(key, {}) for key in ("seen", "inherited"))
+        return cls(values["names"], values["digests"], spans, values["kind"], limits, *marks)
 
     def changes(self, videos: Trajectories) -> str:
         """In words; empty if these are the same videos, whatever their names and their order."""
@@ -65,9 +83,51 @@ class Manifest:
         }
 
     def frames_before(self, split: str) -> dict[str, int]:
-        """For each video's digest, how many of its first frames are in the splits before this."""
+        """For each digest, how many of its first frames are in the splits before this."""
         earlier = (span for name in SPLITS[: SPLITS.index(split)] for span in self.spans[name])
         return {self.digests[video]: start + length for video, start, length in earlier}
+
+    def seen_before(self, split: str, own: bool = True) -> np.ndarray:
+        """The marks of the frames that would make a score on this split too good."""
+        earlier = SPLITS[: SPLITS.index(split)]
+        texts = [
+            known.get(s, "") for known in (self.inherited, self.seen)[: 1 + own] for s in earlier
+        ]
+        return np.concatenate([unpacked(text) for text in texts])
+
+    def bequest(self) -> dict[str, str]:
+        """What a run that starts from these weights inherits."""
+        known = self.inherited, self.seen
+        return {s: packed([unpacked(own.get(s, "")) for own in known]) for s in SPLITS[:2]}
+
+
+def marked(hashes: list[int], dates: np.ndarray | None) -> np.ndarray:
+    """A frame's mark is the 48 bits of its values' hash, and 16 of its date's, or 0 for none."""
+    marks = np.array(hashes, np.uint64) << _DATE_BITS
+    if dates is None:
+        return marks
+    return marks | (np.rint(dates) % _PRIME + 1).astype(np.uint64)
+
+
+def are_blank(marks: np.ndarray) -> np.ndarray:
+    return marks >> _DATE_BITS == BLANK  # type: ignore[no-any-return]
+
+
+def are_among(marks: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Equal frames count as one, unless they are dated differently. A plain frame tells nothing."""
+    values, undated = marks >> _DATE_BITS, seen[seen % 2**16 == 0] >> _DATE_BITS
+    same = np.isin(marks, seen) | np.isin(values, undated)
+    same |= (marks % 2**16 == 0) & np.isin(values, seen >> _DATE_BITS)
+    return np.asarray(same & (values > PLAIN))
+
+
+def packed(marks: Iterable[Any]) -> str:
+    joined = np.unique(np.concatenate([unpacked(""), *marks]))
+    return base64.b64encode(joined.astype("<u8").tobytes()).decode()
+
+
+def unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<u8")
 
 
 def _some(names: set[str]) -> str:

@@ -1,19 +1,17 @@
 """Maps a field's channels between their own units and [0, 1]."""
 
 import dataclasses
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bbjax.datasets import units
 from bbjax.errors import require
 
-log = logging.getLogger(__name__)
-
-TIME_STEP, PIXEL_SIZE = "time step", "pixel size"
+TIME_STEP, PIXEL_SIZE = RESOLUTION = "time step", "pixel size"
 _MARGIN = 0.25  # Of the training range, kept free on each side for what later frames may bring.
-_ROUNDING = 1e-4  # Of the largest value. Packing in integers moves a zero by less.
+_STRAY_SHARE, _STRAY_SIZE = 0.01, 0.1  # So few values, so little under zero, are faults.
 _SAMPLE = 2**14  # Values from each block of frames.
 
 
@@ -23,21 +21,22 @@ class Channel(NamedTuple):
     Attributes:
         knee: 0 for a linear scale. Otherwise it is logarithmic from about so far above `low`.
         hours: For a depth of rain, the time in which it falls, if that is known.
+        rain: Whether it is known for rain, though its name and its unit may not say so.
     """
 
     name: str
     unit: str
-    low: float
-    high: float
+    low: float = 0.0
+    high: float = 0.0
     knee: float = 0.0
     hours: float = 0.0
+    rain: bool = False
 
     @property
     def rain_rate(self) -> float:
         """For rain, the mm/h that one of its units stands for; otherwise 0."""
-        from bbjax.datasets import units
-
-        return units._rate(units._spelt(self.unit), self.hours) or 0.0
+        is_rain = self.rain or units.is_rain(self.name, self.unit)
+        return units.rain_rate(self.unit, self.hours) if is_rain else 0.0
 
     def to_unit(self, values: Any) -> Any:
         """Of an array in NumPy or in JAX."""
@@ -62,7 +61,8 @@ class Grid(NamedTuple):
     Attributes:
         step: From a frame to the next, in `step_unit`: "s", "month", or what the file counts in.
         spacing: From a row to the next, and from a column to the next, with their signs.
-        periodic: Those of "y" and "x" along which it wraps around.
+        periodic: Those of "y", down the rows, and "x" along which it wraps around.
+        rows: The axis that its file has down the rows, y or x; empty if any order will do.
     """
 
     step: float = 0.0
@@ -70,6 +70,7 @@ class Grid(NamedTuple):
     spacing: tuple[float, float] = (0.0, 0.0)
     spacing_unit: str = ""
     periodic: tuple[str, ...] = ()
+    rows: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,26 +89,22 @@ class Scale:
     grid: Grid = dataclasses.field(default_factory=Grid)
 
     @property
-    def of_inputs(self) -> "Scale":
-        return Scale(self.inputs)
-
-    @property
     def labels(self) -> tuple[tuple[str, str], ...]:
         return tuple((channel.name, channel.unit) for channel in self.channels)
 
     @property
     def variables(self) -> tuple[str, ...]:
         """The channels' names, with the levels of one variable as one."""
-        return tuple(dict.fromkeys(channel.name.partition("[")[0] for channel in self.channels))
+        return variables_of(self.channels)
 
-    def warn_if_clipped(self, values: np.ndarray) -> None:
-        for number, (name, unit, low, high, *_) in enumerate(self.channels):
-            least, most = (end.reduce(values[..., number], None) for end in (np.fmin, np.fmax))
-            if least < low - _ROUNDING * (high - low) or most > high:
-                log.warning(
-                    "%s runs from %g to %g, but the model sees only from %g to %g.",
-                    *(f"{name} {unit and f'({unit})'}".strip(), least, most, low, high),
-                )
+    def given(self, inputs: np.ndarray) -> np.ndarray:
+        """The inputs, scaled. A missing value, as on the land in a map of the sea, is 0."""
+        return np.nan_to_num(Scale(self.inputs).to_unit(inputs))
+
+    def usual_inputs(self) -> dict[str, float]:
+        """What those inputs are taken to be that a bare array has no coordinates to give."""
+        step = self.grid.step / 60 if self.grid.step_unit == "s" else self.grid.step
+        return {TIME_STEP: step, PIXEL_SIZE: abs(self.grid.spacing[0])}
 
     def to_unit(self, values: np.ndarray) -> np.ndarray:
         """The training range goes to [0, 1], and other values beyond."""
@@ -120,7 +117,7 @@ class Scale:
         return np.stack([c.from_unit(values[..., n]) for n, c in enumerate(self.channels)], -1)
 
     def to_dict(self) -> dict[str, Any]:
-        inputs = self.of_inputs.to_list()
+        inputs = Scale(self.inputs).to_list()
         return {"scale": self.to_list(), "inputs": inputs, "grid": self.grid._asdict()}
 
     @classmethod
@@ -139,32 +136,43 @@ class Scale:
         return cls(tuple(Channel(**channel) for channel in channels))
 
 
-def fitted(blocks: Iterable[np.ndarray], labels: Sequence[tuple[str, str]], kinds: str) -> Scale:
-    """The scale of some frames `[..., C]`. `kinds` is what `data.scale` takes."""
+def variables_of(channels: Iterable[Channel]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(channel.name.partition("[")[0] for channel in channels))
+
+
+def fitted(
+    blocks: Iterable[np.ndarray], channels: Sequence[Channel], kinds: str
+) -> tuple[Channel, ...]:
+    """The channels, with the ranges of some frames `[..., C]`. `kinds` is `data.scale`."""
     listed = [kind.strip() for kind in kinds.split(",")]
     require(
-        len(listed) in (1, len(labels)),
-        f"data.scale lists {len(listed)} scales, but the data has {len(labels)} channels",
+        len(listed) in (1, len(channels)),
+        f"data.scale lists {len(listed)} scales, but the data has {len(channels)} channels",
     )
     extremes, samples, rng = [], [], np.random.default_rng(0)
     for block in blocks:
-        values = block.reshape(-1, len(labels))
+        values = block.reshape(-1, len(channels))
         extremes += [np.fmin.reduce(values), np.fmax.reduce(values)]
-        samples.append(values[rng.integers(len(values), size=min(len(values), _SAMPLE))])
-    sample, ends = (np.asarray(a, float).T for a in (np.concatenate(samples), extremes))
-    each = zip(labels, listed * (len(labels) // len(listed)), sample, ends, strict=True)
-    return Scale(tuple(_channel(*arguments) for arguments in each))
+        if listed != ["linear"]:
+            samples.append(values[rng.integers(len(values), size=min(len(values), _SAMPLE))])
+    sample, ends = (np.asarray(a, float).T for a in (np.vstack(samples or extremes), extremes))
+    each = zip(channels, listed * (len(channels) // len(listed)), sample, ends, strict=True)
+    return tuple(_channel(*arguments) for arguments in each)
 
 
-def _channel(label: tuple[str, str], kind: str, sample: np.ndarray, ends: np.ndarray) -> Channel:
-    require(not np.isnan(ends).all(), f"{label[0]} is missing all through the training frames")
+def _channel(channel: Channel, kind: str, sample: np.ndarray, ends: np.ndarray) -> Channel:
+    require(not np.isnan(ends).all(), f"{channel.name} is missing all through the training frames")
     low, high, positive = float(np.nanmin(ends)), float(np.nanmax(ends)), sample[sample > 0]
     usual = float(np.median(positive)) if len(positive) else high
-    low = 0.0 if -_ROUNDING * high < low < 0 else low
+    # Packing in integers moves every zero a little, and a radar's corrections move a few more.
+    stray = channel.rain_rate or np.mean(sample < low / 100) < _STRAY_SHARE or low > -1e-4 * high
+    is_amount = low >= 0 or (stray and low > -_STRAY_SIZE * high)
     if kind == "auto":  # Rain and its like: never negative, and at times many times the usual.
-        kind = "log" if low >= 0 and high > 10 * usual else "linear"
+        kind = "log" if is_amount and high > 10 * usual else "linear"
     if kind == "log":
-        require(low >= 0, f"{label[0]} goes down to {low:g}, so its data.scale cannot be log")
-        return Channel(*label, 0.0, 2 * high or 1.0, usual or 1.0)
-    margin = _MARGIN * (high - low) or 1.0
-    return Channel(*label, max(low - margin, 0.0) if low >= 0 else low - margin, high + margin)
+        require(is_amount, f"{channel.name} goes down to {low:g}, so its data.scale cannot be log")
+        return channel._replace(low=0.0, high=2 * high or 1.0, knee=usual or 1.0)
+    margin = _MARGIN * (high - low) or abs(high) or 1.0
+    return channel._replace(
+        low=max(low - margin, 0.0) if low >= 0 else low - margin, high=high + margin
+    )

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from bbjax.config.keys import SPLITS
-from bbjax.datasets.trajectories import Video
+from bbjax.datasets.trajectories import Trajectory, Video
 from bbjax.errors import require
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def split_in(name: str) -> str:
 
 
 def assign(
-    items: Sequence[Video],
+    items: Sequence[Trajectory],
     clip_frames: tuple[int, int],
     shares: tuple[float, float] = (0.1, 0.1),
     by_name: bool = True,
@@ -62,15 +62,16 @@ def assign(
     groups = _by_split(items) if by_name else {"train": list(range(len(items)))}
     open_shares = {s: share for s, share in zip(SPLITS[1:], shares, strict=True) if s not in groups}
     spans: Spans = {}
+    noun = "videos" if isinstance(items[0], Video) else "trajectories"
     for split, numbers in groups.items():
         needed = (
             max(clip_frames) if split == "train" and open_shares else clip_frames[split != "train"]
         )
         spans[split] = [Span(n, 0, items[n].length) for n in numbers if items[n].length >= needed]
-        require(spans[split], f"no {split} video has the {needed} frames of a clip")
+        require(spans[split], f"none of the {split} {noun} has the {needed} frames of a clip")
         if short := len(numbers) - len(spans[split]):
-            log.warning("Leaving out %d videos of under %d frames.", short, needed)
-    pool, how = spans["train"], "by video" if len(groups) == 1 else "by name"
+            log.info("Leaving out %d %s of under %d frames.", short, noun, needed)
+    pool, how = spans["train"], "whole" if len(groups) == 1 else "by name"
     counts = {split: max(1, int(len(pool) * share + 1e-9)) for split, share in open_shares.items()}
     if _is_broken_recording([items[span.video] for span in pool]):
         spans, how = spans | _from_the_end(pool, open_shares, *clip_frames), "by time"
@@ -82,11 +83,13 @@ def assign(
         parts, how = [_by_time(span, open_shares, *clip_frames) for span in pool], "by time"
         spans |= {split: [part[split] for part in parts] for split in parts[0]}
     sizes = (len(spans[split]) for split in SPLITS)
-    log.info("Split %s: %d videos to train on, %d to validate, %d to test.", how, *sizes)
+    log.info(
+        "Split %s: %d %s to train on, %d to validate, %d to test.", how, next(sizes), noun, *sizes
+    )
     return {split: spans[split] for split in SPLITS}
 
 
-def _by_split(items: Sequence[Video]) -> dict[str, list[int]]:
+def _by_split(items: Sequence[Trajectory]) -> dict[str, list[int]]:
     groups = collections.defaultdict(list)
     for number, video in enumerate(items):
         groups[split_in(video.name)].append(number)
@@ -102,9 +105,11 @@ def _by_split(items: Sequence[Video]) -> dict[str, list[int]]:
     return dict(groups) | ({"train": loose} if loose else {})
 
 
-def _is_broken_recording(videos: Sequence[Video]) -> bool:
+def _is_broken_recording(videos: Sequence[Trajectory]) -> bool:
     """Gaps in time leave pieces of any length, which a count of videos would share out badly."""
-    pieces = any(video.grid or video.start for video in videos)
+    if videos[0].data is not None and videos[0].data.attrs["is_whole"]:
+        return False
+    pieces = any(video.start or not isinstance(video, Video) for video in videos)
     return pieces and len({video.length for video in videos}) > 1
 
 
@@ -138,9 +143,9 @@ def _by_time(whole: Span, shares: dict[str, float], train: int, held: int) -> di
     return parts
 
 
-def equal_pieces(items: list[Video], frames: int) -> list[Video]:
-    """Held-out videos as they are, if they are short and of one length; or else cut into clips."""
-    lengths = {video.length for video in items}
+def equal_pieces(items: list[Trajectory], frames: int) -> list[list[Trajectory]]:
+    """Each held-out trajectory as it is, if they are short and of one length; or else its clips."""
+    lengths = {item.length for item in items}
     if len(lengths) == 1 and frames <= lengths.pop() < 2 * frames:
-        return items
-    return [v.span(at, frames) for v in items for at in range(0, v.length - frames + 1, frames)]
+        return [[item] for item in items]
+    return [[v.span(at, frames) for at in range(0, v.length - frames + 1, frames)] for v in items]

@@ -1,71 +1,133 @@
-"""Videos that are read piece by piece from wherever they are stored."""
+"""Trajectories, such as videos, that are read piece by piece from wherever they are stored."""
 
 import dataclasses
 import functools
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bbjax.datasets.scaling import Scale
+from bbjax.datasets.scaling import Channel, Grid, Scale
 from bbjax.metrics.averages import finite_mean
 
 _BLOCK_VALUES = 2**22
 _GROUP_VIDEOS, _GROUP_VALUES = 16, 2**24
-_ALL = slice(None)
+ALL = slice(None)
 
 
-@dataclasses.dataclass(frozen=True)
-class Video:
-    """A span of one video within an array, which may be mapped from disk.
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Trajectory:
+    """A span of frames that follow each other: a `Video` or a `fields.field.Field`.
+
+    Attributes:
+        start: The span's first frame.
+        name: Its file, within the folder that the user gave.
+        given: Inputs that are the same everywhere and at all times.
+        marks: A hash of each of the span's frames, once `scanned` has gone through them.
+    """
+
+    start: int = 0
+    name: str = ""
+    given: np.ndarray | None = None
+    marks: np.ndarray | None = None
+
+    if TYPE_CHECKING:
+
+        @property
+        def length(self) -> int: ...
+        @property
+        def dtype(self) -> np.dtype[Any]: ...
+        @property
+        def frame_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def data(self) -> Any:
+        """Its `xarray.Dataset`, if it has labels."""
+        return None
+
+    @property
+    def grid(self) -> Grid:
+        return Grid()
+
+    @property
+    def pixel_km(self) -> float:
+        return 0.0
+
+    @property
+    def dates(self) -> np.ndarray | None:
+        """Each frame's time in seconds, if they are dated."""
+        return None
+
+    def channels(self) -> list[Channel]:
+        count = self.frame_shape[-1]
+        return [Channel(f"channel {n + 1}" if count > 1 else "value", "") for n in range(count)]
+
+    def span(self, start: int, length: int) -> Self:
+        marks = None if self.marks is None else self.marks[start : start + length]
+        return dataclasses.replace(self, start=self.start + start, length=length, marks=marks)  # type: ignore[call-arg]
+
+    def raw(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
+        """The stored values, as `[T, H, W, C]`."""
+        raise NotImplementedError
+
+    def raw_once(self) -> np.ndarray:
+        """The same, for a pass that will not come back to them."""
+        return self.raw()
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Its stored frames, in pieces that take little memory."""
+        frames = max(1, _BLOCK_VALUES // math.prod(self.frame_shape))
+        for start in range(0, self.length, frames):
+            yield self.span(start, min(frames, self.length - start)).raw_once()
+
+    def inputs(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
+        """The given inputs `[T, H, W, K]`. H and W are 1 if none varies over them."""
+        given = np.zeros(0) if self.given is None else self.given
+        return np.broadcast_to(given, (self.length, 1, 1, len(given)))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of its stored values."""
+        digest = hashlib.sha256(repr(self.frame_shape).encode())
+        for block in self.blocks():
+            digest.update(block.tobytes())
+        return digest.hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Video(Trajectory):
+    """Frames within a bare array, which may be mapped from disk.
 
     Attributes:
         array: Anything that slices like NumPy.
         layout: A letter for each axis: N, T, H, W, C, or F for flattened square frames.
         length: How many frames the span has.
         index: The video's place on the N axis.
-        start: The span's first frame.
         as_colour: Repeat its one channel three times, to match videos that are stored in colour.
-        name: Its file, within the folder that the user gave.
-        grid: What a NetCDF or Zarr file says of it.
     """
 
     array: Any
     layout: str
     length: int
     index: int = 0
-    start: int = 0
     as_colour: bool = False
-    name: str = ""
-    grid: Any = None
-    given: np.ndarray | None = None
-
-    @functools.cached_property
-    def digest(self) -> str:
-        """Of its stored values."""
-        shape = self.span(0, 1).raw().shape[1:]
-        digest = hashlib.sha256(repr(shape).encode())
-        for block in blocks(self, math.prod(shape)):
-            digest.update(block.tobytes())
-        return digest.hexdigest()[:16]
-
-    def span(self, start: int, length: int) -> "Video":
-        return dataclasses.replace(self, start=self.start + start, length=length)
 
     @property
-    def data(self) -> Any:
-        return None
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.array.dtype)
 
-    def inputs(self, rows: slice = _ALL, columns: slice = _ALL) -> np.ndarray:
-        return np.broadcast_to(self.given, (self.length, 1, 1, len(self.given)))
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        sizes = dict(zip(self.layout, map(int, self.array.shape), strict=True))
+        side, channels = math.isqrt(sizes.get("F", 0)), 3 if self.as_colour else sizes.get("C", 1)
+        return sizes.get("H", side), sizes.get("W", side), channels
 
-    def raw(self, rows: slice = _ALL, columns: slice = _ALL) -> np.ndarray:
-        """The stored values, as `[T, H, W, C]`."""
+    def raw(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
         time = slice(self.start, self.start + self.length)
         where = {"N": self.index, "T": time, "H": rows, "W": columns}
-        values = np.asarray(self.array[tuple(where.get(a, _ALL) for a in self.layout)])
+        values = np.asarray(self.array[tuple(where.get(a, ALL) for a in self.layout)])
         axes = self.layout.replace("N", "")
         values = values.transpose([axes.index(axis) for axis in "TFHWC" if axis in axes])
         if "F" in axes:
@@ -73,13 +135,6 @@ class Video:
             values = values.reshape(len(values), side, side, -1)[:, rows, columns]
         values = values.reshape(*values.shape[:3], -1)
         return values.repeat(3, axis=-1) if self.as_colour else values
-
-
-def frame_size(video: Video) -> tuple[int, ...]:
-    """`(H, W, C)` as stored."""
-    sizes = dict(zip(video.layout, video.array.shape, strict=True))
-    side = math.isqrt(sizes.get("F", 0))
-    return sizes.get("H", side), sizes.get("W", side), 3 if video.as_colour else sizes.get("C", 1)
 
 
 def videos_in(array: Any, layout: str) -> list[Video]:
@@ -90,23 +145,25 @@ def videos_in(array: Any, layout: str) -> list[Video]:
 
 @dataclasses.dataclass(frozen=True)
 class Trajectories:
-    """Videos with frames of one shape.
+    """Trajectories with frames of one shape.
 
     Attributes:
-        items: The videos, which may differ in length.
+        items: The trajectories, which may differ in length.
         frame_shape: `(H, W, C)`. Stored channels past `C` are dropped.
         value_range: The stored values of black and of white.
         states: The `[N, T, ...]` arrays behind simulated frames. They serve measurements only.
         scale: For a field, it takes the place of `value_range`.
         has_gaps: Whether any value is missing, which NaN stands for.
+        channels: For a user's field, each one's name, unit and extremes.
     """
 
-    items: Sequence[Video]
+    items: Sequence[Trajectory]
     frame_shape: tuple[int, ...]
     value_range: tuple[float, float] = (0, 255)
     states: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     scale: Scale | None = None
     has_gaps: bool = False
+    channels: tuple[Channel, ...] = ()
 
     def __len__(self) -> int:
         return len(self.items)
@@ -118,19 +175,17 @@ class Trajectories:
     @property
     def noun(self) -> str:
         """What a message calls them."""
-        return "trajectories" if self.scale else "videos"
+        return "trajectories" if self.scale or self.channels else "videos"
 
     @property
     def kind(self) -> str:
-        return kind_of(self.items[0].array.dtype)
+        return kind_of(self.items[0].dtype)
 
     @property
     def labels(self) -> tuple[tuple[str, str], ...]:
         """Each channel's name and unit, if it is taken as a field's."""
-        if grid := self.items[0].grid:
-            return tuple(grid.labels)
-        count = self.frame_shape[-1]
-        return tuple((f"channel {n + 1}" if count > 1 else "value", "") for n in range(count))
+        channels = self.channels or self.items[0].channels()[: self.frame_shape[-1]]
+        return tuple((channel.name, channel.unit) for channel in channels)
 
     @property
     def fingerprint(self) -> str:
@@ -168,7 +223,7 @@ class Trajectories:
             return None
         return np.stack([item.inputs() for item in self.items])
 
-    def with_items(self, items: Sequence[Video]) -> "Trajectories":
+    def with_items(self, items: Sequence[Trajectory]) -> "Trajectories":
         return dataclasses.replace(self, items=items, states={})
 
     def head(self, count: int) -> "Trajectories":
@@ -185,11 +240,6 @@ class Trajectories:
         chosen = slice(first, first + count)
         states = {name: values[chosen] for name, values in self.states.items()}
         return dataclasses.replace(self, items=self.items[chosen], states=states)
-
-
-def are_fields(items: Sequence[Video], has_gaps: bool) -> bool:
-    """Whether the values plainly are measurements, and no picture's."""
-    return has_gaps or items[0].grid is not None
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
@@ -224,10 +274,3 @@ def add_noise(frames: np.ndarray, deviation: float, rng: np.random.Generator) ->
     if not deviation:
         return frames
     return np.clip(frames + deviation * rng.standard_normal(frames.shape, np.float32), 0, 1)
-
-
-def blocks(video: Video, frame_values: int) -> Iterator[np.ndarray]:
-    """A video's stored frames, in pieces that take little memory."""
-    frames = max(1, _BLOCK_VALUES // frame_values)
-    for start in range(0, video.length, frames):
-        yield video.span(start, min(frames, video.length - start)).raw()

@@ -1,59 +1,64 @@
-"""Carries a model's scale over to data that has other names or other units."""
+"""Units, through UDUNITS, and what is particular to rain."""
 
+import functools
 import re
-from collections.abc import Sequence
+from typing import Any
 
-from bbjax.datasets.scaling import Channel, Scale
-from bbjax.errors import require
-
-# In mm/h, by their spelling without spaces or signs of a power.
-_RATES = {
-    **dict.fromkeys(("mm/h", "mm/hr", "mm/hour", "mmh-1", "mmhr-1", "mmhour-1", "kgm-2h-1"), 1.0),
-    **dict.fromkeys(("mm/s", "mms-1", "kgm-2s-1", "kg/m2/s"), 3600.0),
-    **dict.fromkeys(("mm/day", "mm/d", "mmday-1", "mmd-1"), 1 / 24),
+# What files say, and UDUNITS would not understand or would take for something else.
+_SPELLINGS = {
+    r" of water equivalent$": "",
+    r"/ ?(\d+) ?(min|h)": r"/(\1 \2)",
+    r"^(deg(rees?)? ?|°)?C$": "degC",
+    r"(?i)^mm ?(?:/ ?h(?:r|our)?|h(?:r|our)?\^?-1)$": "mm/h",
 }
-_DEPTHS = ("mm", "kgm-2", "kg/m2")  # What fell from one frame to the next.
+_OF_RAIN = re.compile(r"(?i)rain|precip|prcp|\b(tp|pr|prate|rr)\b")
+_WATER = ("mm", "kg m-2")  # A kilogram of water on a square metre is a millimetre deep.
 
 
-def in_units_of(
-    scale: Scale, labels: Sequence[tuple[str, str]], step_hours: float | None, where: str
-) -> Scale:
-    """The same mapping for channels of these names and units. No unit is taken to be the same."""
-    names, wanted = [name for name, _ in labels], [channel.name for channel in scale.channels]
-    require(
-        len(names) == len(wanted) and (names == wanted or sorted(names) != sorted(wanted)),
-        f"the model takes the channels {', '.join(wanted)}, but {where} has {', '.join(names)}",
-    )
-    pairs = zip(scale.channels, labels, strict=True)
-    return Scale(tuple(_converted(*pair, step_hours, where) for pair in pairs))
+@functools.cache
+def meaning(unit: str) -> Any:
+    """Equal for all spellings of one unit. Text that is no unit stays text."""
+    import cf_units
+
+    for pattern, replacement in _SPELLINGS.items():
+        unit = re.sub(pattern, replacement, unit.strip())
+    try:
+        with cf_units.suppress_errors():
+            return cf_units.Unit(unit) if unit and unit.lower() != "dbz" else unit.lower()
+    except ValueError:
+        return unit
 
 
-def _converted(
-    channel: Channel, label: tuple[str, str], step_hours: float | None, where: str
-) -> Channel:
-    (name, unit), (ours, theirs) = label, map(_spelt, (channel.unit, label[1]))
-    rates = _rate(ours, channel.hours), _rate(theirs, step_hours)
-    if rates[0] and rates[1]:
-        sizes = (rates[0] / rates[1] * value for value in (channel.low, channel.high, channel.knee))
-        return Channel(name, unit, *sizes, *[step_hours or 0.0] * (theirs in _DEPTHS))
-    hint = ", as in (10 ** (dBZ / 10) / 200) ** (1 / 1.6)" * (theirs == "dbz" and ours in _RATES)
-    require(
-        are_alike(ours, theirs),
-        f"{where} has {name} in {unit}, but the model takes {channel.unit}: convert it{hint}",
-    )
-    return channel._replace(name=name, unit=unit) if unit else channel
+def conversion(source: str, target: str) -> tuple[float, float] | None:
+    """The factor and the offset that take values from one unit to another, if any do."""
+    old, new = meaning(source), meaning(target)
+    if isinstance(old, str) or isinstance(new, str):
+        return (1.0, 0.0) if str(old) == str(new) else None
+    if not old.is_convertible(new):
+        return None
+    zero, one, two = (float(old.convert(value, new)) for value in (0.0, 1.0, 2.0))
+    # UDUNITS also converts a period to a frequency, and a power to its logarithm.
+    return (one - zero, zero) if abs(two - 2 * one + zero) <= 1e-6 * abs(one - zero) else None
 
 
-def are_alike(first: str, second: str) -> bool:
-    """Whether two units are spellings of one, or either is not given."""
-    units = [_spelt(first), _spelt(second)]
-    meanings = {"depth" if unit in _DEPTHS else _RATES.get(unit, unit) for unit in units}
-    return len(meanings) == 1 or not all(units)
+def _factor(unit: str, per: str = "") -> float:
+    found = (conversion(unit, water + per) for water in _WATER)
+    return next((pair[0] for pair in found if pair), 0.0)
 
 
-def _rate(unit: str, hours: float | None) -> float | None:
-    return 1 / hours if unit in _DEPTHS and hours else _RATES.get(unit)
+def is_depth(unit: str) -> bool:
+    return bool(_factor(unit))
 
 
-def _spelt(unit: str) -> str:
-    return re.sub(r"[ ^*.]", "", unit.lower())
+def is_reflectivity(unit: str) -> bool:
+    return unit.strip().lower() == "dbz"
+
+
+def is_rain(words: str, unit: str) -> bool:
+    """By what it is called, or by a unit that little else is measured in."""
+    return bool(unit) and (bool(_OF_RAIN.search(words)) or 0.01 < _factor(unit, " h-1") < 30)
+
+
+def rain_rate(unit: str, hours: float) -> float:
+    """The mm/h for one of a rate's units, or of a depth's that falls in so many hours; or 0."""
+    return _factor(unit, " h-1") or (_factor(unit) / hours if hours else 0.0)

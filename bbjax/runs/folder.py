@@ -12,7 +12,7 @@ import filelock
 
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError, require
-from bbjax.files import local_path, read_json, to_json, write_text
+from bbjax.files import local_path, read_json, require_replaceable, to_json, write_text
 from bbjax.runs import migrate, migrate_scores
 from bbjax.runs.run_config import RunConfig
 
@@ -75,6 +75,16 @@ class Run:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other writers out. The system frees the lock when a process dies."""
+        signs = {
+            self.config: '"format_version"',
+            self.results: '"format_version"',
+            self.readouts: '"best_step"',
+            self.samples: "rollout",
+            self.states: "times",
+            self.report / "index.html": "<title>bbjax",
+        }
+        for path, sign in signs.items():
+            require_replaceable(path, sign, "a file of bbjax's")
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             held = filelock.FileLock(self.folder / ".lock").acquire(blocking=False)
@@ -96,6 +106,7 @@ class Run:
         old, new = _defining(recipe.settings), _defining(self.with_own_start(settings))
         # A manifest knows the videos wherever they are, and saying how to read them changes none.
         free = [key for key in ("data.layout", "data.key") if not old[key]]
+        free += ["train.augment"] * bool(recipe.manifest and recipe.scale)
         free += ["data.range"] * (not recipe.manifest and not old["data.range"])
         free += _PATHS if recipe.manifest and settings.data.path else []
         free += ["train.validation_videos"] * (old["train.select"] == "last")  # They pick nothing.

@@ -1,17 +1,18 @@
 """A model with its weights: NumPy videos in, NumPy videos out."""
 
+import copy
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from bbjax.config.keys import MAX_SAMPLES
-from bbjax.datasets.scaling import PIXEL_SIZE, TIME_STEP, Scale
-from bbjax.datasets.trajectories import never_seen, without_gaps
-from bbjax.errors import UserError, require
+from bbjax.datasets.scaling import Scale
+from bbjax.datasets.trajectories import without_gaps
+from bbjax.errors import require
 from bbjax.models.base import Model, Variables
 from bbjax.nn.kernels.compiler import pass_clips
 from bbjax.nn.machine import cores
@@ -80,26 +81,43 @@ class Predictor:
         return _gathered(pieces, np.shape(context), horizon, samples)
 
     def forecast(
-        self, field: np.ndarray, horizon: int = 20, seed: int = 0, samples: int | None = None
-    ) -> np.ndarray:
-        """`predict` in the units of the field that the model was trained on.
+        self,
+        field: Any,
+        horizon: int = 20,
+        seed: int = 0,
+        samples: int | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """`predict` for a field in its own units. What is missing all through stays missing.
 
-        A pixel that is NaN all through the context is NaN in the forecast too.
+        Args:
+            field: `[N, T, H, W, C]` in the units that the model was trained on. Or an xarray
+                DataArray or Dataset, which is read as a file would be, and gives one back.
+            horizon: As for `predict`, and so are `seed` and `samples`.
+            inputs: By name, each a number `[N]`, a map `[N, H, W]` or a forcing `[N, T, H, W]`
+                over the context and the horizon. A Dataset may hold them itself.
         """
-        if self.scale is None:
-            raise UserError("this model has no data.scale, and so no units: use predict, in [0, 1]")
-        field = np.ma.filled(np.ma.asarray(field, float), np.nan)  # netCDF4 gives masked arrays.
-        self.require_fitting(field.shape)
-        require(not np.isinf(field).any(), "the field holds values that are infinite")
-        self.scale.warn_if_clipped(field)
-        future = self.predict_values(field, horizon, seed, samples, self._usual_inputs(len(field)))
-        return np.where(never_seen(field), np.nan, future)
+        from bbjax.runs import forecasting
 
-    def _usual_inputs(self, count: int) -> np.ndarray | None:
-        if not (self.scale and self.scale.inputs):
-            return None
-        usual = {TIME_STEP: self.scale.grid.step / 60, PIXEL_SIZE: self.scale.grid.spacing[0]}
-        return np.tile([usual[channel.name] for channel in self.scale.inputs], (count, 1, 1, 1, 1))
+        require(self.scale, "this model has no data.scale, and so no units: use predict, in [0, 1]")
+        work = forecasting.of_xarray if hasattr(field, "coords") else forecasting.of_array
+        return work(self, field, horizon, seed, samples, dict(inputs or {}))
+
+    def on(self, scale: Scale | None) -> "Predictor":
+        """The same model for data in other units, as `adapted` gives them."""
+        other = copy.copy(self)
+        other.scale = scale
+        return other
+
+    def _given(self, count: int, inputs: np.ndarray | None) -> list[np.ndarray]:
+        """The scaled inputs, if the model takes any."""
+        if not (self.scale and self.model.num_inputs):
+            return []
+        if inputs is None:
+            usual, names = self.scale.usual_inputs(), [c.name for c in self.scale.inputs]
+            require(usual.keys() >= {*names}, f"this model needs {names[0]}: use forecast's inputs")
+            inputs = np.tile([usual[name] for name in names], (count, 1, 1, 1, 1))
+        return [self.scale.given(inputs)]
 
     def predict_values(
         self,
@@ -128,10 +146,12 @@ class Predictor:
         """
         if not (scale := self.scale):
             return self.stream(values, horizon, seed, offset, samples)
-        given = [scale.of_inputs.to_unit(inputs)] if scale.inputs and inputs is not None else []
+        given = self._given(len(values), inputs)
         pieces = self._pieces(scale.to_unit(values), given, horizon, seed, offset, samples)
         exact = np.promote_types(values.dtype, np.float32)
-        return ((*at, scale.from_unit(frames.astype(exact, copy=False))) for *at, frames in pieces)
+        return (
+            (n, t, scale.from_unit(frames.astype(exact, copy=False))) for n, t, frames in pieces
+        )
 
     def stream(
         self,
@@ -155,10 +175,9 @@ class Predictor:
             f"the context must be in [0, 1], but runs from {low.min()} to {high.max()}"
             + "; forecast takes the field's own units" * bool(self.scale),
         )
-        inputs = self._usual_inputs(len(context))
-        given = [] if inputs is None else [self.scale.of_inputs.to_unit(inputs)]
+        given = self._given(len(context), None)
         pieces = self._pieces(context, given, horizon, seed, offset, samples)
-        return ((*at, frames.clip(0, 1)) for *at, frames in pieces) if self.scale else pieces
+        return ((n, t, frames.clip(0, 1)) for n, t, frames in pieces) if self.scale else pieces
 
     def require_fitting(self, shape: tuple[int, ...]) -> None:
         """Refuses a context shape that the model cannot read."""

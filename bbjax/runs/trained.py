@@ -13,7 +13,7 @@ from flax import traverse_util
 
 from bbjax.config.keys import Settings
 from bbjax.errors import UserError, require
-from bbjax.files import local_path, read_json, replacing, require_replaceable, to_json
+from bbjax.files import local_path, read_json, replacing, to_json
 from bbjax.models import count_parameters, init_variables
 from bbjax.models.base import Variables
 from bbjax.nn.machine import hardware
@@ -61,9 +61,8 @@ class Trained:
     def export(self, path: Path) -> None:
         """Writes one `.npz` of plain arrays and JSON, which `load` takes."""
         require(path.suffix == ".npz", f"cannot write {path}: an exported model is a .npz")
-        require_replaceable(path, "an exported model", "record")
         arrays = traverse_util.flatten_dict(jax.device_get(self.variables), sep="/")
-        with replacing(path) as temporary:
+        with replacing(path, "record", "an exported model") as temporary:
             np.savez(temporary, config=self.recipe.to_json(), record=to_json(self.record), **arrays)
 
 

@@ -139,7 +139,7 @@ def _sent(batches: Batches, settings: Settings) -> _Supply:
 
 
 def _stored_type(videos: Trajectories) -> np.dtype[Any]:
-    return np.result_type(*{video.array.dtype for video in videos.items})
+    return np.result_type(*{video.dtype for video in videos.items})
 
 
 def _needs_doubles(videos: Trajectories) -> bool:

@@ -1,37 +1,78 @@
-"""Finds the videos in a file or a folder, and opens each with its format's one library."""
+"""Tells the formats that have labels, such as times and units, from pictures and bare arrays."""
 
-import itertools
-import logging
-from collections.abc import Iterator
+import gzip
+import re
 from pathlib import Path
 
-from bbjax.datasets.io import netcdf
-from bbjax.datasets.io.pictures import find_videos
-from bbjax.datasets.io.stored import Request, Stored, decoded, entries
-from bbjax.datasets.splits import split_in
+from bbjax.datasets.io.hdf5 import sample_groups
+from bbjax.datasets.io.stored import Request, decoded, entries
+from bbjax.datasets.scaling import RESOLUTION
+from bbjax.errors import require
 
-log = logging.getLogger(__name__)
+_NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
+_GRIB = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
+_FINNISH = re.compile(r"(?i)fmi|finutm|suomi|_fin\b|finrad|TM35FIN")
 
 
-def find(path: Path, request: Request) -> Iterator[tuple[Path, Stored]]:
-    """Each array, with its file or, if it is made of several, their folder."""
-    pictures, fields = list(find_videos(path, request, netcdf.is_field)), _fields(path)
-    if pictures and fields:
-        log.warning(
-            "Leaving out %d fields beside other videos, such as %s.", len(fields), fields[0]
+def fields_in(path: Path, request: Request) -> dict[Path, str]:
+    """Each file in or under a path that holds a field, with its format."""
+    if not path.is_dir():
+        kind = decoded(path, _format_of, request)
+        return {path: kind} if kind else {}
+    if path.suffix == ".zarr" or any((path / mark).exists() for mark in ("zarr.json", ".zgroup")):
+        return {path: "zarr"}
+    return {
+        file: kind for entry in entries(path) for file, kind in fields_in(entry, request).items()
+    }
+
+
+def _format_of(path: Path, request: Request) -> str:
+    """By its first bytes, since a model's or an agency's files often have no suffix."""
+    suffix = path.suffix.lower()
+    with (gzip.open if suffix == ".gz" else open)(path, "rb") as file:
+        head = file.read(4096)
+    signs = {
+        "netcdf": suffix in _NETCDF or re.match(rb"CDF[\1\2\5]", head),
+        "grib": suffix in _GRIB or re.match(rb"GRIB...[\1\2]", head, re.DOTALL),
+        "hdf5": head.startswith(b"\x89HDF"),
+        "fmi_pgm": head.startswith(b"P5") and b"# obstime" in head and b"# projection" in head,
+        "meteoswiss": head.startswith(b"GIF")
+        and (b"meteoswiss" in head.lower() or re.match(r"(AQC|CPC|RZC)\d{9}", path.name)),
+        "fmi_geotiff": suffix in (".tif", ".tiff") and _is_finnish_radar(path),
+    }
+    kind = next((kind for kind, sign in signs.items() if sign), "")
+    require(suffix != ".gz" or kind in ("", "fmi_pgm"), f"{path} is packed: unpack it with gunzip")
+    return _of_hdf5(path, request) if kind == "hdf5" else kind
+
+
+def _is_finnish_radar(path: Path) -> bool:
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        about = f"{path.name} {page.geotiff_tags}"
+        return (
+            page.is_geotiff
+            and page.dtype == "u1"
+            and page.ndim == 2
+            and bool(_FINNISH.search(about))
         )
-    if pictures:
-        yield from pictures
-        return
-    # Fields join up across folders, such as one for each day, but not across the named splits.
-    named = itertools.groupby(fields, lambda f: split_in(f.relative_to(path).as_posix()))
-    for split, group in named:
-        files = list(group)
-        found = netcdf.open_fields(files, request, decoded)
-        yield from ((files[0] if split else path, stored) for stored in found)
 
 
-def _fields(path: Path) -> list[Path]:
-    if netcdf.is_field(path):
-        return [path]
-    return [file for entry in entries(path) for file in _fields(entry)] if path.is_dir() else []
+def _of_hdf5(path: Path, request: Request) -> str:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        if "ODIM" in str(file.attrs.get("Conventions", "")) or {"what", "where"} <= file.keys():
+            return "odim"
+        if {"image1", "geographic", "overview"} <= file.keys():
+            return "knmi"
+        if "_NCProperties" in file.attrs or path.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
+            return "netcdf"
+        first = (sample_groups(file, request) or [file])[0]
+        is_known = any(name in first for name in ("dimensions", "x-coordinate", "grid/t"))
+        named = len(request.names or request.variables) > 1 and all(
+            not name.startswith("channel ") for name in request.variables
+        )
+        given = any(name not in RESOLUTION for name in request.inputs)
+        return "simulation" if is_known or named or given or path.suffix == ".hdf" else ""

@@ -9,21 +9,30 @@ from typing import IO, Any
 import numpy as np
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_NO_ECHO = -30  # In dBZ. Radars store an empty sky as this, or a little less.
 
 
 @dataclasses.dataclass(frozen=True)
 class Preparation:
-    """`data.resize`, `data.every` and `data.grey`."""
+    """What the `data.*` keys of these names ask for. With `zr`, dBZ become mm/h."""
 
     resize: tuple[int, ...] = ()
     every: int = 1
     grey: bool = False
+    missing: tuple[float, ...] = ()
+    zr: tuple[float, ...] = ()
 
     def __bool__(self) -> bool:
         return self != Preparation()
 
     def apply(self, frame: np.ndarray) -> np.ndarray:
-        """To one frame `[H, W, C]`, which keeps its type."""
+        """To one frame `[H, W, C]`, which keeps its type unless it needs NaN or becomes a rate."""
+        if self.missing or self.zr:
+            frame = frame.astype(np.promote_types(frame.dtype, np.float32))
+            frame[np.isclose(frame[..., None], self.missing, 1e-6, 0).any(-1)] = np.nan
+        if self.zr:
+            rates = (10 ** (frame / 10) / self.zr[0]) ** (1 / self.zr[1])
+            frame = np.where(frame <= _NO_ECHO, 0, rates)
         values = frame
         if self.grey and frame.shape[-1] in (3, 4):
             values = frame[..., :3] @ _LUMA[:, None]

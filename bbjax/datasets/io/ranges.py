@@ -82,7 +82,7 @@ def infer_range(by_file: dict[str, Values], flag: str, overshoot: bool = False) 
 
 def _remedies(values: Values, flag: str) -> str:
     if not flag.endswith("data."):  # Only a config has a scale to fit.
-        return values.as_flag(flag)
+        return values.as_flag(flag) + ", or --units=1 for a physical field" * (flag != "--")
     return f"{flag}scale=auto for a physical field, or {values.as_flag(flag)} for pictures"
 
 

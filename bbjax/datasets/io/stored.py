@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
@@ -9,9 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bbjax.config.keys import MAX_DECODED_BYTES, MAX_FRAME_SIDE
+from bbjax.config.keys import MAX_DECODED_BYTES, MAX_FRAME_SIDE, listed
 from bbjax.datasets.io.preparing import Preparation, Spool
+from bbjax.datasets.scaling import Grid
+from bbjax.datasets.units import is_reflectivity
 from bbjax.errors import UserError, require
+from bbjax.files import protect
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -25,14 +31,12 @@ class Stored(NamedTuple):
 
     Attributes:
         prepared: Whether the request's preparation was applied as it was decoded.
-        grid: A NetCDF or Zarr file's coordinates, times and units.
     """
 
     array: Any
     layout: str = ""
     key: str = ""
     prepared: bool = False
-    grid: Any = None
 
 
 @dataclasses.dataclass
@@ -45,7 +49,16 @@ class Request:
         size: The only height and width that will do, if a model has fixed them.
         last: How many last frames of a movie or a folder are enough; 0 for all.
         variables: The fields to take if no key names others, and a file has them.
-        cut: Whether a frame that is all NaN ends its video.
+        cut: Whether a frame that is all NaN ends its trajectory.
+        layout: The axes of an array or a variable, such as "TNHW"; inferred if empty.
+        units: Those of the variables that name none: one for all, or one for each.
+        zr: The a and b by which reflectivity becomes a rain rate; empty to leave it as it is.
+        inputs: The variables that a model is given.
+        periodic: The axes that wrap around, if not those that the file names.
+        grid: The grid in whose order the pixels are to come.
+        takes_gaps: Whether a missed scan becomes a frame of NaN, and does not end its recording.
+        forecasts: Whether the files are forecasts, and not observations.
+        asks_of_gaps: Whether to refuse a value that looks like a code for no data.
     """
 
     key: str = ""
@@ -55,8 +68,35 @@ class Request:
     preparation: Preparation = dataclasses.field(default_factory=Preparation)
     variables: tuple[str, ...] = ()
     cut: bool = False
+    layout: str = ""
+    units: tuple[str, ...] = ()
+    zr: tuple[float, ...] = ()
+    inputs: tuple[str, ...] = ()
+    periodic: tuple[str, ...] = ()
+    grid: Grid = dataclasses.field(default_factory=Grid)
+    takes_gaps: bool = False
+    forecasts: bool = False
+    asks_of_gaps: bool = True
     taken: int = 0
+    converted: bool = False
     spool: Spool = dataclasses.field(default_factory=Spool)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name.strip("/") for name in listed(self.key))
+
+    def unit_of(self, number: int) -> str:
+        return self.units[min(number, len(self.units) - 1)] if self.units else ""
+
+    def zr_for(self, unit: str) -> tuple[float, ...]:
+        if not (self.zr and is_reflectivity(unit)):
+            return ()
+        if not self.converted:
+            log.info(
+                "Converting dBZ to mm/h by Z = %g R^%g; %szr=a,b changes that.", *self.zr, self.flag
+            )
+        self.converted = True
+        return self.zr
 
     def reserve(self, path: Path, size: int) -> None:
         self.taken += size
@@ -96,6 +136,8 @@ class Request:
         listing = ", ".join(f"{name} {shape}" for name, shape in list(shapes.items())[:12])
         if self.key:
             key = self.key.lstrip("/")
+            by_leaf = [name for name in shapes if name.endswith(f"/{key}")]
+            key = by_leaf[0] if key not in shapes and len(by_leaf) == 1 else key
             require(key in shapes, f"{path} has no array {self.key!r}; it has {listing}")
             return key
         names = [name for name, shape in shapes.items() if name in cells or _can_be_video(shape)]
@@ -140,6 +182,7 @@ def entries(folder: Path) -> list[Path]:
 
 
 def decoded(path: Path, decode: Callable[..., T], *arguments: object) -> T:
+    protect(path)
     try:
         return decode(path, *arguments)
     except (UserError, MemoryError, ImportError, PermissionError):

@@ -1,4 +1,4 @@
-"""Keeps Orbax's and TFDS's chatter off the terminal."""
+"""What holds for the length of each call of the Python interface."""
 
 import contextlib
 import logging
@@ -6,15 +6,18 @@ from collections.abc import Iterator
 
 from absl import logging as absl_logging
 
+from bbjax.files import guarding_inputs
+
 
 @contextlib.contextmanager
-def quiet_libraries() -> Iterator[None]:
-    """Unless absl's verbosity asks for debugging."""
+def as_one_call() -> Iterator[None]:
+    """No input is overwritten, and Orbax and TFDS are quiet unless absl is asked to debug."""
     logger = absl_logging.get_absl_logger()
     level = logger.level
     if not absl_logging.level_debug():
         logger.setLevel(logging.CRITICAL)
     try:
-        yield
+        with guarding_inputs():
+            yield
     finally:
         logger.setLevel(level)
