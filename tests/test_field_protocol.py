@@ -21,7 +21,8 @@ THE_WELL = {
 STORED_RMSE, STORED_ERROR = 3.65644929, 140.69988810  # In the files of `field_format_1`.
 WAVES = np.float32(drifting(20, 8, 8, 8, 1)) / 40 - 3
 KEYS = {"data.scale": "linear", "eval.context": 1, "eval.horizon": 6, "eval.window_stride": 1}
-KEYS |= {"train.context": 1, "train.horizon": 1}
+KEYS |= {"eval.long_videos": 0}
+TRAINING = KEYS | {"train.context": 1, "train.horizon": 1, "model.channels": (2, 1)}
 
 
 def summary(predicted, truth, channels, thresholds=""):
@@ -30,7 +31,7 @@ def summary(predicted, truth, channels, thresholds=""):
 
 
 def evaluated(function, workdir=None, metrics=None, **keys):
-    keys = {k: v for k, v in KEYS.items() if "train" not in k} | {"eval.long_videos": 0} | keys
+    keys = KEYS | keys
     return bbjax.evaluate(function, "flow", workdir, data=WAVES, overrides=keys, metrics=metrics)
 
 
@@ -96,7 +97,7 @@ def test_a_field_is_not_clipped_and_its_divergence_is_reported(caplog, tmp_path)
 
 
 def test_pictures_that_grow_tenfold_fail_too():
-    keys = {k: v for k, v in KEYS.items() if "eval" in k} | {"eval.long_videos": 0}
+    keys = {k: v for k, v in KEYS.items() if "eval" in k}
     found = bbjax.evaluate(growing(10.0), "flow", data=(WAVES + 3) / 50, overrides=keys)["rollout"]
     assert (found["first_failed_step"], found["mse"]["mean"]) == (2, None)
 
@@ -119,7 +120,7 @@ def test_a_stored_run_on_a_field_reports_and_resumes_by_its_own_error(tmp_path, 
     with (tmp_path / "report/scores.csv").open(encoding="utf-8-sig") as file:
         assert float(next(csv.DictReader(file))["1-step RMSE"]) == pytest.approx(STORED_RMSE)
     caplog.set_level("INFO", "bbjax")
-    keys = KEYS | {"model.channels": (2, 1), "train.steps": 3, "eval.long_videos": 0}
+    keys = TRAINING | {"train.steps": 3}
     keys |= {"train.checkpoint_every": 2, "train.log_every": 2, "train.learning_rate": 1e-6}
     seen = []
     run = bbjax.train(
@@ -131,3 +132,17 @@ def test_a_stored_run_on_a_field_reports_and_resumes_by_its_own_error(tmp_path, 
     assert run.results["best_step"] == (3 if after < before else 2)
     stored = read_json(folder / "checkpoints/3/metrics/metrics")["validation_error"]
     assert stored == pytest.approx(900 * after)
+
+
+def test_a_fine_tuned_run_stands_beside_the_model_that_it_started_from(tmp_path):
+    start = shutil.copytree(FIXTURES / "field_format_1", tmp_path / "start")
+    keys = TRAINING | {"train.init_from": str(start), "train.steps": 1, "train.learning_rate": 0.1}
+    run = bbjax.train("convlstm:smoke", tmp_path / "a", data=WAVES, overrides=keys, report=False)
+    before, after = (
+        r["one_step"]["value rmse"]["mean"] for r in (run.results["init_from"], run.results)
+    )
+    assert before == pytest.approx(STORED_RMSE) != after and "start (before tuning)" in repr(run)
+    unit = run.model.scale.channels[0].high - run.model.scale.channels[0].low
+    held = bbjax.evaluate(run.model, data=WAVES, overrides={"eval.split": "validation"})
+    expected = held["rollout"]["value mse"]["mean"] / unit**2
+    assert run.log[-1]["rollout_scaled_mse"] == pytest.approx(expected, 1e-4)

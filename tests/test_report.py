@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from bbjax.evaluation.samples import load_samples
-from bbjax.report import colours, figures, pictures
+from bbjax.report import colours, figures, pictures, seeds
 from bbjax.report.cells import Table, mark_best, number
 from bbjax.report.exports import as_csv, as_latex
 from bbjax.report.tables import headline_table
@@ -69,6 +69,19 @@ def test_published_figures_stand_beside_their_own_benchmark_only():
     assert published()["seq2seq (published)"] == ["1.34", "7.88", "27.13", "11.73"]
     stored["config"]["data"]["balls"] = 4
     assert not published()
+
+
+def test_runs_that_differ_only_in_their_seed_are_summed_up():
+    def run(seed, mse, **train):
+        found = migrate.results(results(FIXTURES / "run_format_1")) | {"seed": seed}
+        found["config"] |= {"seed": seed, "train": found["config"]["train"] | train}
+        found["one_step"]["mse"]["mean"] = mse
+        return found
+
+    runs = {"a": run(0, 2), "other": run(1, 9, learning_rate=1), "b": run(1, 4), "c": run(2, 6)}
+    rows = seeds.seed_table(seeds.by_seed(runs)).rows
+    assert [row[:3] for row in rows] == [["a, b, c", "3", "4.00 ± 2"], ["other", "1", "9.00"]]
+    assert not seeds.by_seed({"a": runs["a"], "copy": runs["a"], "other": runs["other"]})
 
 
 def test_only_models_have_solid_lines_and_the_blank_frame_sets_no_axis(tiny_run):

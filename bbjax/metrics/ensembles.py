@@ -9,7 +9,7 @@ import numpy as np
 
 from bbjax.metrics.averages import pooled_ratio, ratio
 from bbjax.metrics.base import Scores
-from bbjax.metrics.fields import error_sums, exceeds
+from bbjax.metrics.fields import error_sums, exceeds, mse_sums
 
 
 def crps_sums(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -41,8 +41,8 @@ def rank_counts(members: np.ndarray, truth: np.ndarray, rng: np.random.Generator
 
 def ensemble_sums(members: np.ndarray, truth: np.ndarray, thresholds: dict[str, float]) -> Scores:
     """What `summarise` takes, for each frame. The thresholds come by name."""
-    count, of_mean = len(members), error_sums(members.mean(0), truth)["mse"]
-    errors = np.stack([error_sums(member, truth)["mse"] for member in members], -2)
+    count, of_mean = len(members), mse_sums(members.mean(0), truth)
+    errors = np.moveaxis(mse_sums(members, truth), 0, -2)
     # The members' squared error is that of their mean, plus their variance.
     variance = (errors.mean(-2)[..., 0] - of_mean[..., 0]).clip(0) * (count + 1) / (count - 1)
     return {

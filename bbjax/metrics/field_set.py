@@ -59,6 +59,8 @@ class FieldMetrics(MetricSet):
             self._declare(name, unit, bool(rate))
         self.description = {"fields": described, "neighbourhood": neighbourhood}
         self.averaged = [f"{name} {kind}" for name in given for kind in _RELATIVE] + ["nrmse"]
+        if all(rate for *_, rate in channels):  # Errors relative to a dry frame say nothing.
+            self.averaged = []
         self._declare_headline()
 
     def _declare(self, name: str, unit: str, is_rain: bool) -> None:
@@ -115,7 +117,8 @@ class FieldMetrics(MetricSet):
 
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
         scores = in_blocks(self._of_frames, predicted, truth)
-        scores["nrmse"] = np.sum([scores[f"{name} nrmse"] for name in self.thresholds], 0)
+        if self.averaged:
+            scores["nrmse"] = np.sum([scores[f"{name} nrmse"] for name in self.thresholds], 0)
         scores |= {f"{name} counts": ~np.isnan(scores[name]) for name in self.averaged}
         last = np.where(np.isnan(truth[:, -1]), np.nan, [predicted[:, -1], truth[:, -1]])
         return scores | {"spectra": fields.radial_spectrum(last.transpose(1, 4, 0, 2, 3))}
@@ -124,7 +127,8 @@ class FieldMetrics(MetricSet):
         scores: Scores = {}
         for channel, (name, levels) in enumerate(self.thresholds.items()):
             ours, theirs = (np.ascontiguousarray(v[..., channel]) for v in (predicted, truth))
-            found = fields.error_sums(ours, theirs) | fields.relative_errors(ours, theirs)
+            found = fields.error_sums(ours, theirs)
+            found |= fields.relative_errors(ours, theirs) if self.averaged else {}
             for level, value in levels.items():
                 skills = fields.contingency_sums(ours, theirs, value)
                 skills["fss"] = fields.fss_sums(ours, theirs, value, self._side)
@@ -140,14 +144,15 @@ class FieldMetrics(MetricSet):
                 source, power = ("mse", 0.5) if key == "rmse" else (key, 1)
                 sums = np.where(failed[..., None], np.nan, scores[f"{name} {source}"])
                 summary[f"{name} {key}"] = pooled_ratio(sums, power, overlap)
-            if free_run:
+            if free_run and self.averaged:
                 correlation = scores[f"{name} correlation"]
                 steps = np.cumprod(~((correlation < CORRELATED) | failed), 1).sum(1)
                 steps = np.where(np.isnan(correlation).all(1), np.nan, steps)
                 summary[f"{name} correlation_time"] = mean_and_error(steps, overlap)
-        if free_run:
+        if free_run and self.averaged:
             sums = as_sums(np.where(failed, np.inf, scores["nrmse"]))
             summary["nrmse_geometric_mean"] = jackknife(sums, fields.geometric_mean, overlap)
+        if free_run:
             ours, theirs = finite_mean(scores["spectra"], 0).swapaxes(0, 1)
             summary["spectra"] = self.spectra(np.where(failed[:, -1].any(), np.nan, ours), theirs)
         return summary

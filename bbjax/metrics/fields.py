@@ -18,12 +18,20 @@ _WELL_EPSILON = 1e-7
 
 def error_sums(predicted: np.ndarray, truth: np.ndarray) -> Scores:
     """For the mean error, the MAE and the MSE."""
-    missing = np.isnan(truth)
-    miss = np.subtract(predicted, truth, dtype=float)
-    np.copyto(miss, 0, where=missing)
-    count = np.count_nonzero(~missing, _PLANE)
+    miss, count = _misses(predicted, truth)
     totals = {"bias": miss.sum(_PLANE), "mae": np.abs(miss).sum(_PLANE), "mse": _dot(miss, miss)}
     return {name: _pair(total, count) for name, total in totals.items()}
+
+
+def mse_sums(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    miss, count = _misses(predicted, truth)
+    return _pair(_dot(miss, miss), count)
+
+
+def _misses(predicted: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    miss, missing = np.subtract(predicted, truth, dtype=float), np.isnan(truth)
+    np.copyto(miss, 0, where=missing)
+    return miss, _count(~missing)
 
 
 def relative_errors(predicted: np.ndarray, truth: np.ndarray) -> Scores:
@@ -32,7 +40,7 @@ def relative_errors(predicted: np.ndarray, truth: np.ndarray) -> Scores:
     They are NaN where the truth is all zero, has one pixel, or is constant, in that order.
     """
     missing, pair = np.isnan(truth), np.array([predicted, truth], float)
-    count = np.count_nonzero(~missing, _PLANE)
+    count = _count(~missing)
     np.copyto(pair, 0, where=missing)
     miss = pair[0] - pair[1]
     error, size = _dot(miss, miss), _dot(pair[1], pair[1])
@@ -55,7 +63,7 @@ def exceeds(values: np.ndarray, threshold: float) -> np.ndarray:
 def contingency_sums(predicted: np.ndarray, truth: np.ndarray, threshold: float) -> Scores:
     """For the critical success index, the probability of detection and the false alarm ratio."""
     forecast, observed = exceeds(predicted, threshold) & ~np.isnan(truth), exceeds(truth, threshold)
-    hits, alarms, events = (e.sum(_PLANE) for e in (forecast & observed, forecast, observed))
+    hits, alarms, events = map(_count, (forecast & observed, forecast, observed))
     return {
         "csi": _pair(hits, alarms + events - hits),
         "pod": _pair(hits, events),
@@ -102,6 +110,12 @@ def geometric_mean(sums: np.ndarray) -> np.ndarray:
     """Over the steps of `[..., T, 2]` sums. Steps with nothing to count are left out."""
     counted = sums[..., 1] > 0
     return np.asarray(np.exp(np.log(ratio(sums)).sum(-1, where=counted) / counted.sum(-1)))
+
+
+def _count(events: np.ndarray) -> np.ndarray:
+    """Counting each plane alone is many times quicker than a sum along axes."""
+    planes = events.reshape(-1, *events.shape[-2:])
+    return np.reshape([np.count_nonzero(plane) for plane in planes], events.shape[:-2])
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
