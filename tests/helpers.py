@@ -133,8 +133,11 @@ class Drift(bbjax.Model):
     spread: float = 0.0
     takes_missing = takes_inputs = convolutional = True
 
+    def setup(self):
+        self.unused = self.param("unused", lambda _: jnp.zeros(()))
+
     def loss(self, clips, lesson):
-        return self.param("unused", lambda _: jnp.zeros(())) ** 2
+        return self.unused**2
 
     def read(self, context, key, inputs=None):
         noise = self.spread and jax.random.normal(key, (len(context), 1, 1, 1))

@@ -58,8 +58,7 @@ def test_a_netcdf_forecast_has_coordinates_times_and_units(trained, cli):
         5,
         10,
     ]
-    context = np.stack([small.temperature[-2:], small.rain[-2:]], -1)[None]
-    expected = run.model.forecast(context, 2)[0]
+    expected = run.model.forecast(small, 2).to_dataarray().transpose(..., "variable").to_numpy()
     np.testing.assert_allclose(np.stack([found.temperature, found.rain], -1), expected, 1e-4, 1e-4)
     assert np.isnan(expected).sum() == 2 * 3 * 3 and expected[..., 0].min() > 260
 
