@@ -13,9 +13,10 @@ import pytest
 import bbjax
 from bbjax.runs import checkpoints
 from bbjax.runs.predictor import Predictor
-from tests.helpers import TINY, drifting
+from tests.helpers import TINY, TINY_KEYS, drifting
 
 VIDEO = drifting(1, 6, 16, 16, 1)
+KEYS = {key: value for key, value in TINY_KEYS.items() if key.startswith(("data.", "eval."))}
 
 
 @pytest.fixture
@@ -120,3 +121,37 @@ def test_a_users_model_is_named_as_it_loads_unless_only_built_in_ones_may(naming
     assert not Path("ran").exists()
     assert jax.tree.leaves(bbjax.load(model).variables)
     assert f"from {Path('downloaded.py').absolute()}" in caplog.text
+
+
+def test_a_workdirs_files_are_replaced_only_if_they_are_bbjaxs_and_no_input(refusal, copy):
+    Path("exp").mkdir()
+    for name in ("samples.npz", "results.json", "report/scores.csv"):
+        Path("exp", name).parent.mkdir(exist_ok=True)
+        with Path("exp", name).open("wb") as file:
+            np.savez(file, VIDEO)
+        before = Path("exp", name).read_bytes()
+        command = ["report", copy, "--output=exp/report"]
+        command = command if "/" in name else ["eval", f"--model={copy}", "--workdir=exp"]
+        assert name in refusal(*command) and Path("exp", name).read_bytes() == before
+        Path("exp", name).unlink()
+    reading = "--config.data.path=run/samples.npz", "--config.data.key=truth"
+    assert "an input" in refusal("eval", "--workdir=run", *reading, "--config.data.layout=NTHWC")
+
+
+def test_a_second_function_does_not_replace_the_firsts_results(tmp_path):
+    def scaled(gain):
+        return lambda context, horizon: gain[0] * np.repeat(context[:, -1:], horizon, 1)
+
+    def evaluate(function):
+        found = bbjax.evaluate(function, "convlstm:smoke", tmp_path, overrides=KEYS, report=False)
+        return found["rollout"]["mse"]["mean"]
+
+    first = evaluate(scaled((1.0,)))
+    assert evaluate(scaled((1.0,))) == first and len(list(tmp_path.glob("*.json"))) == 1
+    for other in (scaled((0.5,)), lambda context, horizon: context[:, :horizon]):
+        with pytest.raises(bbjax.UserError, match="another model's results"):
+            evaluate(other)
+    tmp_path = tmp_path / "weights"  # These two differ only in what their code cannot show.
+    assert evaluate(scaled([1.0])) == first != evaluate(scaled([0.5]))
+    kept = json.loads((tmp_path / "results-earlier1.json").read_text())
+    assert kept["rollout"]["mse"]["mean"] == first

@@ -52,6 +52,7 @@ def knmi(path, time, codes):
         sizes = {"column_offset": 0, "row_offset": 3650, "pixel_size_x": 1, "pixel_size_y": -1}
         sizes |= {"number_columns": 12, "number_rows": 16}
         file.create_group("geographic").attrs.update({f"geo_{k}": [v] for k, v in sizes.items()})
+        file["geographic"].attrs["geo_dim_pixel"] = np.bytes_("KM,KM")
         file.create_group("geographic/map_projection").attrs["projection_proj4_params"] = np.bytes_(
             "+proj=stere +lat_0=90 +lon_0=0.0 +lat_ts=60.0 +a=6378.137 +b=6356.752 +x_0=0 +y_0=0"
         )

@@ -173,8 +173,8 @@ def test_frames_that_a_model_has_seen_are_left_out_and_counted():
     """The rain repeats itself every 16 frames, which is no leak: those are other times."""
     rain(60).to_netcdf("own.nc")
     own = field_source("own.nc")[1]
-    rain(80).isel(time=slice(10, 50)).to_netcdf("slice.nc")
-    np.save("slice.npy", rain(80).rain[10:50])
+    rain(80).isel(time=slice(10, 44)).to_netcdf("slice.nc")
+    np.save("slice.npy", rain(80).rain[10:44])
     for path in ("slice.nc", "slice.npy"):
         for options in ({"run": own}, {"start": own}):
             with pytest.raises(bbjax.UserError, match="that the model has seen"):
@@ -182,10 +182,10 @@ def test_frames_that_a_model_has_seen_are_left_out_and_counted():
     rain(80).isel(time=slice(44, 64)).to_netcdf("later.nc")
     archive = {"keys": {"data.test_path": "later.nc"}}
     dataset = field_source("", run=own, **archive)[0]
-    assert (dataset.count("test"), dataset.left_out, dataset.overlap) == (9, 8, 3)
+    assert (dataset.count("test"), dataset.left_out, dataset.overlap) == (15, 2, 3)
     (rain(60) + 1).to_netcdf("other.nc")
     child = field_source("other.nc", start=own)[1]
-    assert field_source("", run=child, **archive)[0].count("test") == 9
+    assert field_source("", run=child, **archive)[0].count("test") == 15
     assert field_source("own.nc", start=own)[0].left_out == 0
 
 
@@ -196,7 +196,7 @@ def test_a_copied_video_is_not_scored():
 
 
 def test_stray_negative_rain_keeps_its_log_scale():
-    values = rain(40) ** 2
+    values = rain(40) * np.random.default_rng(0).lognormal(0, 1, (40, 16, 16)) / 20
     values.to_netcdf("clean.nc")
     values.rain[3, 5, 5] = -0.1
     values.rename(rain="amount").drop_attrs().to_netcdf("stray.nc")

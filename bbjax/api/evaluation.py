@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bbjax.api.configs import Config, load_settings, with_overrides
+from bbjax.api.identity import identity_of
 from bbjax.api.inputs import Data, opened, warn_of_idle, with_data
 from bbjax.api.results import Scored, results_of, score_and_keep
 from bbjax.config.keys import Settings
@@ -39,7 +40,8 @@ def evaluate(
     overrides, target = with_data(overrides, data), Run(workdir) if workdir else None
     foreign = ", ".join(key for key in overrides if key.startswith(("train.", "name")))
     require(not foreign, f"eval takes data.*, eval.*, model.*, seed and precision, not {foreign}")
-    label, in_own_run = name, False
+    label, in_own_run, given = name, False, model
+    is_named = isinstance(model, str | os.PathLike)
     if isinstance(model, str | os.PathLike):
         label, where = os.fspath(model), model if isinstance(model, str) else Path(model)
         in_own_run = bool(target and target.config.exists() and _same(where, target.folder))
@@ -70,7 +72,8 @@ def evaluate(
         return Scored(results_of(model, settings, source, metrics, extra))
     if not in_own_run:
         extra["model"] = label or settings.name
-        _require_free_for(extra["model"], target)
+        extra["identity"] = "" if is_named else identity_of(given)
+        _require_free_for(extra, target)
         extra["overrides"] = changed or _changes_in(target, settings)
     with target.locked():
         return score_and_keep(model, settings, source, target, metrics, report, extra)
@@ -152,9 +155,10 @@ def _changes_in(target: Run, settings: Settings) -> dict[str, Any]:
     return _changes(settings, Settings.from_dict(stored | filled))
 
 
-def _require_free_for(model: str, target: Run) -> None:
-    scored = read_json(target.results).get("model") if target.results.exists() else model
+def _require_free_for(ours: Mapping[str, Any], target: Run) -> None:
+    theirs = read_json(target.results) if target.results.exists() else ours
+    identities = {ours["identity"], theirs.get("identity", "")} - {""}
     require(
-        scored == model and not target.config.exists(),
+        theirs.get("model") == ours["model"] and len(identities) < 2 and not target.config.exists(),
         f"{target.folder} holds another model's results; choose another --workdir",
     )

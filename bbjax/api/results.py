@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import hashlib
+import itertools
 import json
 import logging
 import re
@@ -17,7 +18,7 @@ from bbjax.evaluation import protocol
 from bbjax.evaluation.baselines import STUCK_ON_BLACK
 from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster
 from bbjax.evaluation.samples import save_samples, take_samples
-from bbjax.files import to_json, write_text
+from bbjax.files import read_json, require_replaceable, to_json, write_text
 from bbjax.metrics.base import Forecast, MetricFunction
 from bbjax.models import count_parameters
 from bbjax.nn.machine import hardware, versions
@@ -68,6 +69,9 @@ def score_and_keep(
         if changed
         else target.results
     )
+    require_replaceable(path, '"format_version"', "a file of bbjax's")
+    if results["parameters"] is None and path.exists():
+        _keep_if_other(path, results)
     write_text(path, to_json(results) + "\n")
     if changed:
         return Scored(results, path)
@@ -78,6 +82,15 @@ def score_and_keep(
     from bbjax.report.page import write_report  # Matplotlib is slow to import.
 
     return Scored(results, path, write_report([target], target.report))
+
+
+def _keep_if_other(path: Path, results: Mapping[str, Any]) -> None:
+    """A function's code does not show the weights that it calls, so its scores have to tell."""
+    earlier = read_json(path)
+    if earlier["rollout"].get("mse") != results["rollout"].get("mse"):
+        names = (path.with_name(f"{path.stem}-earlier{n}.json") for n in itertools.count(1))
+        kept = path.replace(next(name for name in names if not name.exists()))
+        log.warning("These scores are not those that were in %s, which are now in %s.", path, kept)
 
 
 def results_of(

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from bbjax.config.keys import DataSettings
 from bbjax.errors import require
 from bbjax.evaluation.samples import Samples, load_samples
-from bbjax.files import read_json, write_text
+from bbjax.files import read_json, require_replaceable, write_text
 from bbjax.report import colours, ensembles, exports, figures, layers, maps, pictures, seeds, tables
 from bbjax.report.cells import Table
 from bbjax.report.findings import beats_persistence, failures, scope
@@ -53,11 +53,6 @@ def write_report(runs: Sequence[Run], folder: Path) -> Path:
         or [run.folder.resolve() for run in runs] == [owner.folder.resolve()],
         f"{folder} is a run's own report; choose another --output",
     )
-    page = folder / "index.html"
-    require(
-        not page.exists() or b"<title>bbjax" in page.read_bytes()[:4096],
-        f"{page} is not a report of bbjax's; choose another --output",
-    )
     named = _by_label(runs)
     return write_page(", ".join(named), named, list(named), {}, [], folder)
 
@@ -91,6 +86,7 @@ def write_page(
         "long_run_end": tables.long_run_table(results),
         "runs": tables.runs_table(results),
     }
+    _claim(folder, ["scores", *parts])
     declared = tables.declared_by(results)
     scopes: dict[str, list[str]] = {}
     for label, found in results.items():
@@ -113,6 +109,16 @@ def write_page(
     )
     write_text(folder / "index.html", page)
     return folder / "index.html"
+
+
+def _claim(folder: Path, names: Sequence[str]) -> None:
+    """A report's page vouches for the files beside it. With no page there, they are the user's."""
+    page, sign = folder / "index.html", "<title>bbjax"
+    require_replaceable(page, sign, "a report of bbjax's")
+    if not page.exists():
+        taken = [file for file in folder.glob("*.*") if file.stem in names]
+        require(not taken, f"{taken and taken[0]} is there already: choose another folder")
+        write_text(page, f"{sign}</title>This report was not finished.")
 
 
 def summary_html(results: Results, samples: Samples) -> str:

@@ -63,7 +63,7 @@ def recordings(parts: list[xr.Dataset], request: Request) -> list[Recording]:
     found = []
     for own in _grouped(parts, _trajectory if not request.forecasts else _forecast):
         for series in _series(own, bool(request.last)):
-            runs = [Recording(series)] if request.forecasts else _runs(series, request.takes_gaps)
+            runs = [_whole(series)] if request.forecasts else _runs(series, request.takes_gaps)
             found += runs[-1:] if request.last else runs
 
     def order(recording: Recording) -> tuple[float, int]:
@@ -172,6 +172,13 @@ def _require_apart(clips: list[list[Frame]]) -> None:
             )
 
 
+def _whole(frames: list[Frame]) -> Recording:
+    if frames[0].stamps is None or len(frames) < 2:
+        return Recording(frames)
+    stamps = np.array([frame.stamps[0] for frame in frames])  # type: ignore[index]
+    return Recording(frames, times.step_of(stamps, frames[0].part["time"].attrs["units"]))
+
+
 def _runs(frames: list[Frame], takes_gaps: bool) -> list[Recording]:
     """The stretches that keep to the usual step."""
     if frames[0].stamps is None or len(frames) < 2:
@@ -185,14 +192,10 @@ def _runs(frames: list[Frame], takes_gaps: bool) -> list[Recording]:
         elif not 1 / _UNEVEN <= steps <= _UNEVEN:
             runs.append([])
         runs[-1].append(frame)
-    stamps: Any = [np.array([frame.stamps[0] for frame in run]) for run in runs]  # type: ignore[index]
     if len(runs) > 1:
-        log.info(
-            "%d gaps in time each end a recording; the first is after %s.",
-            len(runs) - 1,
-            stamps[0][-1],
-        )
-    usual = times.step_of(max(stamps, key=len), frames[0].part["time"].attrs["units"])
+        end: Any = runs[0][-1].stamps
+        log.info("%d gaps in time each end a recording, the first at %s.", len(runs) - 1, end[0])
+    usual = _whole(max(runs, key=len)).step
     return [Recording(run, usual) for run in runs]
 
 

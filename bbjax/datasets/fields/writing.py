@@ -37,7 +37,7 @@ def labelled(values: np.ndarray, contexts: Trajectories, model: str) -> xr.Datas
             attrs = {"long_name": name} | ({"units": unit} if unit else {})
             dataset[name.replace(" ", "_")] = (*_LEADING, "y", "x"), part, attrs
     dataset = dataset.assign_coords(_times(contexts, values.shape[2]))
-    member = {"standard_name": "realization", "long_name": "member of the ensemble"}
+    member = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
     dataset.coords["member"] = "member", np.arange(len(values), dtype=np.int32), member
     single = [dim for dim in _LEADING[:2] if dataset.sizes[dim] == 1]
     dataset = dataset.squeeze(single, drop=True)
