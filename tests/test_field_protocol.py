@@ -48,6 +48,7 @@ def test_nrmse_is_apebenchs_and_vrmse_is_the_wells():
     found = summary(truth + noise, truth, [("u", "", 0), ("v", "", 0)])
     assert found["nrmse"]["by_step"] == pytest.approx(APEBENCH[0], rel=1e-8)
     assert found["nrmse_geometric_mean"]["mean"] == pytest.approx(APEBENCH[1], rel=1e-8)
+    assert found["vrmse"]["mean"] == pytest.approx(np.mean(list(THE_WELL.values())), rel=1e-8)
     assert found["v nrmse"]["by_step"][0] == pytest.approx(9.80110125e-05, rel=1e-8)
     for name, expected in THE_WELL.items():
         assert found[f"{name} vrmse"]["by_step"] == pytest.approx(expected, rel=1e-8)

@@ -1,6 +1,5 @@
 """Runs the protocol, and keeps its results with all that is known of how they came about."""
 
-import copy
 import dataclasses
 import hashlib
 import itertools
@@ -12,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from bbjax.config.keys import Settings
+from bbjax.datasets.adapting import adapted
 from bbjax.datasets.base import Dataset
+from bbjax.datasets.scaling import variables_of
 from bbjax.errors import UserError, require
 from bbjax.evaluation import protocol
 from bbjax.evaluation.baselines import STUCK_ON_BLACK
@@ -110,7 +111,8 @@ def results_of(
         config["train"], record = origin.recipe.settings.to_dict()["train"], origin.record
     else:
         config |= {"model": None, "train": None}
-    start = _start_of(origin.recipe.settings.train.init_from, source, settings) if origin else None
+    init_from = (config["train"] or {}).get("init_from")
+    start = _start_of(init_from, source, settings) if init_from else None
     scores = protocol.evaluate(_forecaster(model, source), source, settings, metrics, start)
     advice = getattr(getattr(model, "model", None), "advice", "")
     scores = json.loads(to_json(scores))
@@ -128,38 +130,24 @@ def results_of(
 
 
 def _forecaster(model: Predictor | Forecast, source: Dataset) -> Forecaster:
-    """A model whose own scale is not in the data's units takes the data's."""
-    if not isinstance(model, Predictor):
-        require(
-            callable(model), f"cannot score a {type(model).__name__}: give a model or a function"
-        )
-        return FunctionForecaster(model, source.scale)
-    scales = model.scale, source.scale
-    ours, theirs = (
-        [(c.unit, c.rain_rate) for c in scale.channels] if scale else [] for scale in scales
-    )
-    if ours != theirs:
-        model = copy.copy(model)
-        inputs = model.scale.inputs if model.scale else ()
-        model.scale = source.scale and dataclasses.replace(source.scale, inputs=inputs)
-    return model
+    if isinstance(model, Predictor):
+        return model
+    require(callable(model), f"cannot score a {type(model).__name__}: give a model or a function")
+    return FunctionForecaster(model, source.scale)
 
 
-def _start_of(init_from: str, source: Dataset, settings: Settings) -> Forecaster | None:
+def _start_of(init_from: str, source: Dataset, settings: Settings) -> Predictor | None:
     """The model that a run was fine-tuned from, if that is still there and takes this data."""
-    if not init_from:
-        return None
     try:
         start = open_trained(init_from).predictor()
         start.require_fitting((1, settings.eval.context, *source.frame_shape))
-        given = [
-            [c.name for c in scale.inputs] if scale else [] for scale in (start.scale, source.scale)
-        ]
-        require(given[0] in ([], given[1]), "it takes other inputs")
+        ours, theirs = start.scale, source.scale
+        given = [variables_of(scale.inputs) if scale else () for scale in (ours, theirs)]
+        require(not given[0] or given[0] == given[1], "it takes other inputs")
+        return start.on(adapted(ours, theirs.channels, source.name) if ours and theirs else theirs)
     except UserError as error:
         log.info("%s, which the run started from, is not scored: %s.", init_from, error)
         return None
-    return _forecaster(start, source)
 
 
 def _slug(changed: dict[str, Any], data_keys: Container[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bbjax.datasets.scaling import PIXEL_SIZE, TIME_STEP, Scale
+from bbjax.datasets.scaling import RESOLUTION, Scale
 from bbjax.errors import require
 from bbjax.metrics.base import Forecast
 from bbjax.runs.programs import DIVERGED
@@ -74,15 +74,15 @@ class FunctionForecaster:
             yield at, 0, self.predict_values(values[at : at + count], horizon, seed, None, given)
 
     def _by_name(self, inputs: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The data's given inputs, each `[N, context + horizon, H, W]`, as a keyword argument."""
+        """The data's given inputs, each `[N, context + horizon, H, W]`, as `forecast` takes them."""
         if inputs is None or not self._scale:
             return {}
-        frames = np.float32(inputs.take(range(shape[1]), 1, mode="clip"))
-        named = {
-            channel.name: np.broadcast_to(np.take(frames, number, -1), shape)
-            for number, channel in enumerate(self._scale.inputs)
-            if channel.name not in (TIME_STEP, PIXEL_SIZE)
-        }
+        frames = inputs.take(range(shape[1]), 1, mode="clip").astype(np.float32)
+        frames = np.broadcast_to(frames, (*shape, frames.shape[-1]))
+        names, named = [channel.name.partition("[")[0] for channel in self._scale.inputs], {}
+        for name in (name for name in names if name not in RESOLUTION):
+            first, width = names.index(name), names.count(name)
+            named[name] = frames[..., first] if width == 1 else frames[..., first : first + width]
         return {"inputs": named} if named else {}
 
 

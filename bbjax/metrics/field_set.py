@@ -58,7 +58,8 @@ class FieldMetrics(MetricSet):
             described.append({"name": name, "unit": unit, "thresholds": levels})
             self._declare(name, unit, bool(rate))
         self.description = {"fields": described, "neighbourhood": neighbourhood}
-        self.averaged = [f"{name} {kind}" for name in given for kind in _RELATIVE] + ["nrmse"]
+        self.averaged = [f"{name} {kind}" for name in given for kind in _RELATIVE]
+        self.averaged += ["nrmse", "vrmse"]
         if all(rate for *_, rate in channels):  # Errors relative to a dry frame say nothing.
             self.averaged = []
         self._declare_headline()
@@ -105,6 +106,7 @@ class FieldMetrics(MetricSet):
     def _declare_headline(self) -> None:
         declared, several = self.declared, len(self.channels) > 1
         declared.metrics["nrmse"] = Metric("nRMSE", axis="log")
+        declared.metrics["vrmse"] = Metric("VRMSE", axis="log")
         declared.metrics["nrmse_geometric_mean"] = Metric("nRMSE", average="geometric mean")
         errors = [f"{name} rmse" for name in self.thresholds]
         skills = [f"{name} csi {k}" for name, levels in self.thresholds.items() for k in levels]
@@ -112,13 +114,15 @@ class FieldMetrics(MetricSet):
             declared.headline = [errors[0], skills[0]]
         else:
             declared.headline = ["nrmse" if several else errors[0], "nrmse_geometric_mean"]
+            declared.headline += ["vrmse"] * several
             declared.curves.insert(0, "nrmse")
-            declared.note += " The nRMSE is summed over the channels, as in APEBench." * several
+            declared.note += " Over channels, the nRMSE is a sum and the VRMSE a mean." * several
 
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
         scores = in_blocks(self._of_frames, predicted, truth)
         if self.averaged:
             scores["nrmse"] = np.sum([scores[f"{name} nrmse"] for name in self.thresholds], 0)
+            scores["vrmse"] = np.mean([scores[f"{name} vrmse"] for name in self.thresholds], 0)
         scores |= {f"{name} counts": ~np.isnan(scores[name]) for name in self.averaged}
         last = np.where(np.isnan(truth[:, -1]), np.nan, [predicted[:, -1], truth[:, -1]])
         return scores | {"spectra": fields.radial_spectrum(last.transpose(1, 4, 0, 2, 3))}

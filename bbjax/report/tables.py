@@ -69,10 +69,11 @@ def headline_columns(runs: Runs) -> Columns:
     declared, horizon = declared_by(runs), next(iter(runs.values()))["protocol"]["horizon"]
     metrics = {name: declared["metrics"][name] for name in declared["headline"]}
     steps = f"over steps 1 to {horizon}" if horizon > 1 else "at step 1"
-    columns = {f"1-step {title_of(m)}": ("one_step", name) for name, m in metrics.items()}
+    columns = [(f"1-step {title_of(m)}", ("one_step", name)) for name, m in metrics.items()]
     for name, metric in metrics.items():
-        columns[f"{metric['average']} {title_of(metric)} {steps}".strip()] = "rollout", name
-    return {k: at for k, at in columns.items() if any(figure_at(r, at) for r in runs.values())}
+        title = f"{metric['average']} {title_of(metric)} {steps}".strip()
+        columns.append((title, ("rollout", name)))
+    return {title: at for title, at in columns if any(figure_at(r, at) for r in runs.values())}
 
 
 def directions(runs: Runs, columns: Columns) -> list[int]:
