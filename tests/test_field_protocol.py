@@ -97,6 +97,17 @@ def test_a_field_is_not_clipped_and_its_divergence_is_reported(caplog, tmp_path)
     assert words in caplog.text and words in page
 
 
+def test_another_functions_scores_on_a_field_are_kept(tmp_path):
+    def loading(context, horizon):
+        return np.load(tmp_path / "gain.npy") * context.repeat(horizon, 1)
+
+    options = {"data": WAVES, "overrides": KEYS, "report": False}
+    for gain in (1, 1, 0.5):
+        np.save(tmp_path / "gain.npy", gain)
+        bbjax.evaluate(loading, "flow", tmp_path, **options)
+    assert len(list(tmp_path.glob("results*.json"))) == 2
+
+
 def test_pictures_that_grow_tenfold_fail_too():
     keys = {k: v for k, v in KEYS.items() if "eval" in k}
     found = bbjax.evaluate(growing(10.0), "flow", data=(WAVES + 3) / 50, overrides=keys)["rollout"]
@@ -139,6 +150,8 @@ def test_a_fine_tuned_run_stands_beside_the_model_that_it_started_from(tmp_path)
     start = shutil.copytree(FIXTURES / "field_format_1", tmp_path / "start")
     keys = TRAINING | {"train.init_from": str(start), "train.steps": 1, "train.learning_rate": 0.1}
     run = bbjax.train("convlstm:smoke", tmp_path / "a", data=WAVES, overrides=keys, report=False)
+    shutil.rmtree(start)
+    assert bbjax.evaluate(run, data=WAVES)["init_from"] == run.results["init_from"]
     before, after = (
         r["one_step"]["value rmse"]["mean"] for r in (run.results["init_from"], run.results)
     )

@@ -28,7 +28,7 @@ from bbjax.report.findings import BEHIND_PERSISTENCE, beats_persistence, failure
 from bbjax.report.tables import headline_table, lead_tables
 from bbjax.runs import FORMAT_VERSION, Run
 from bbjax.runs.predictor import Predictor
-from bbjax.runs.trained import open_trained
+from bbjax.runs.trained import Trained, open_trained
 
 log = logging.getLogger(__name__)
 
@@ -87,8 +87,8 @@ def score_and_keep(
 
 def _keep_if_other(path: Path, results: Mapping[str, Any]) -> None:
     """A function's code does not show the weights that it calls, so its scores have to tell."""
-    earlier = read_json(path)
-    if earlier["rollout"].get("mse") != results["rollout"].get("mse"):
+    name = results["declared"]["headline"][0]
+    if read_json(path)["rollout"].get(name) != results["rollout"][name]:
         names = (path.with_name(f"{path.stem}-earlier{n}.json") for n in itertools.count(1))
         kept = path.replace(next(name for name in names if not name.exists()))
         log.warning("These scores are not those that were in %s, which are now in %s.", path, kept)
@@ -111,8 +111,7 @@ def results_of(
         config["train"], record = origin.recipe.settings.to_dict()["train"], origin.record
     else:
         config |= {"model": None, "train": None}
-    init_from = (config["train"] or {}).get("init_from")
-    start = _start_of(init_from, source, settings) if init_from else None
+    start = _start_of(origin, source, settings) if origin and origin.start else None
     scores = protocol.evaluate(_forecaster(model, source), source, settings, metrics, start)
     advice = getattr(getattr(model, "model", None), "advice", "")
     scores = json.loads(to_json(scores))
@@ -136,17 +135,19 @@ def _forecaster(model: Predictor | Forecast, source: Dataset) -> Forecaster:
     return FunctionForecaster(model, source.scale)
 
 
-def _start_of(init_from: str, source: Dataset, settings: Settings) -> Predictor | None:
-    """The model that a run was fine-tuned from, if that is still there and takes this data."""
+def _start_of(origin: Trained, source: Dataset, settings: Settings) -> Predictor | None:
+    """The model that a run was fine-tuned from, if that takes this data."""
+    model = origin.recipe.settings.model
+    names_code = ":" in model["name"] + model.get("network", "")
     try:
-        start = open_trained(init_from).predictor()
+        start = open_trained(str(origin.start), builtin_only=not names_code).predictor()
         start.require_fitting((1, settings.eval.context, *source.frame_shape))
         ours, theirs = start.scale, source.scale
         given = [variables_of(scale.inputs) if scale else () for scale in (ours, theirs)]
         require(not given[0] or given[0] == given[1], "it takes other inputs")
         return start.on(adapted(ours, theirs.channels, source.name) if ours and theirs else theirs)
     except UserError as error:
-        log.info("%s, which the run started from, is not scored: %s.", init_from, error)
+        log.info("The model that this run started from is not scored: %s.", error)
         return None
 
 

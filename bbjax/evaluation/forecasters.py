@@ -74,7 +74,7 @@ class FunctionForecaster:
             yield at, 0, self.predict_values(values[at : at + count], horizon, seed, None, given)
 
     def _by_name(self, inputs: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The data's given inputs, each `[N, context + horizon, H, W]`, as `forecast` takes them."""
+        """The given inputs, each `[N, context + horizon, H, W]`, as `forecast` takes them."""
         if inputs is None or not self._scale:
             return {}
         frames = inputs.take(range(shape[1]), 1, mode="clip").astype(np.float32)

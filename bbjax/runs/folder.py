@@ -60,6 +60,7 @@ class Run:
         self.folder = local_path(folder)
         self.config = self.folder / "config.json"
         self.checkpoints = self.folder / "checkpoints"
+        self.start = self.checkpoints / "init_from.npz"
         self.metrics = self.folder / "metrics.jsonl"
         self.results = self.folder / "results.json"
         self.samples = self.folder / "samples.npz"

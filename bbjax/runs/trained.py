@@ -28,11 +28,16 @@ BUNDLED_DIR = Path(__file__).parents[1] / "weights"
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """Weights, the recipe that made them, and the record of their training."""
+    """Weights, the recipe that made them, and the record of their training.
+
+    Attributes:
+        start: A run's copy of the model that it was fine-tuned from, if it has one.
+    """
 
     recipe: RunConfig
     variables: Variables
     record: dict[str, Any]
+    start: Path | None = None
 
     @property
     def parameters(self) -> int:
@@ -110,7 +115,7 @@ def _from_run(run: Run, builtin_only: bool) -> Trained:
     }
     if run.implementations.exists():
         record["implementation"] = [*read_json(run.implementations).values()][-1]["implementation"]
-    return Trained(recipe, variables, record)
+    return Trained(recipe, variables, record, run.start if run.start.exists() else None)
 
 
 def _from_file(path: Path, builtin_only: bool) -> Trained:

@@ -24,7 +24,7 @@ from bbjax.runs import Run, RunConfig, checkpoints
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random
 from bbjax.runs.run_config import model_for
-from bbjax.runs.trained import borrow_weights
+from bbjax.runs.trained import borrow_weights, open_trained
 from bbjax.training import devices, tuning
 from bbjax.training.autotune import quickest
 from bbjax.training.budget import refitted
@@ -101,6 +101,8 @@ def train(
             run.config,
             RunConfig(settings, model.frame_shape, source.manifest, source.scale).to_json(),
         )
+        if not start and settings.train.init_from:  # It is scored beside the run, and may change.
+            open_trained(settings.train.init_from).export(run.start)
     if start >= steps:
         advice = _SPENT if settings.train.minutes else "raise train.steps to go on"
         log.info("%s already has %d steps; %s.", run.folder, start, advice)
