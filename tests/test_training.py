@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from PIL import Image
 
 import bbjax
 from bbjax.api.configs import load_settings
@@ -145,6 +146,10 @@ def test_a_users_optimiser_trains_resumes_and_loads(tmp_path):
     assert [row["learning_rate"] for row in log] == pytest.approx([0.1, 0.2, 0.3])
     assert [row["gradient_norm"] for row in log] == pytest.approx([3, 2.7, 1.86])
     assert bbjax.load(tmp_path).variables["params"]["value"] == pytest.approx(2.328)
+    # The rollout is the last frame times that weight, so it is brighter than the truth above it.
+    picture = np.asarray(Image.open(tmp_path / "validation-preview.png").convert("L"))
+    truth, rollout = (picture[top : top + 120, 80:200].mean() for top in (22, 148))
+    assert 0 < truth < rollout < 128
 
 
 def test_an_optimiser_may_search_a_line_and_keep_a_key(tmp_path):
@@ -265,7 +270,9 @@ def test_a_long_and_stuck_run_says_both(cli, monkeypatch, tmp_path):
     assert "--config=convlstm:quick" in printed.err
     assert "stuck on black" in printed.err and "An LSTM may need model.open_gates" in printed.err
     assert "stuck on black" in (tmp_path / "a/report/index.html").read_text(encoding="utf-8")
-    assert b"rollout_mse" in next((tmp_path / "a/tensorboard").iterdir()).read_bytes()
+    events = next((tmp_path / "a/tensorboard").iterdir()).read_bytes()
+    assert all(name in events for name in (b"rollout_mse", b"learning_rate", b"gradient_norm"))
+    assert events.count(b"\x89PNG") == 2
 
 
 def test_a_run_can_start_from_another_runs_weights(cli, tiny_run):

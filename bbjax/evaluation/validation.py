@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,13 @@ def validate(
     scoring: EvalSettings,
     seed: int,
     clipped: bool = False,
+    show: Callable[[np.ndarray, np.ndarray], None] = lambda predicted, truth: None,
 ) -> tuple[dict[str, Any], dict[str, float]]:
     """The figures for the log, and each protocol's error as checkpoints keep it.
 
     That is 900 times the MSE, of a field's scaled values, and NaN if any forecast failed.
     `clipped` holds those to [0, 1], as the earlier checkpoints of a stored run may have.
+    `show` gets the first rollout and its truth, as pictures: of a field, its first channel.
     """
     stride = max(1, (int(videos.lengths[0]) - scoring.context) // _WINDOWS + 1)
     scoring, forecast = dataclasses.replace(scoring, window_stride=stride), seeded(model, seed)
@@ -43,6 +46,8 @@ def validate(
             pair = [np.where(fails[..., None, None, None], 0, predicted), truth]
             pair = [scale.to_unit(values) for values in pair] if scale else pair
             pair = [values.clip(0, 1) for values in pair] if clipped else pair
+            if protocol == "rollout" and not found[protocol]:
+                show(*(values[0, ..., : 1 if scale else None] for values in pair))
             found[protocol].append(np.where(fails, np.inf, mse(*pair)))
             if protocol == "one_step":
                 energy += [np.nansum(np.square(values + 0 * pair[1])) for values in pair]

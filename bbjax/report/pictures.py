@@ -80,6 +80,14 @@ def labelled_strips(videos: Mapping[str, np.ndarray], samples: Samples) -> Image
     return _grid(rows, heads + [f"step {step + 1}" for step in steps])
 
 
+def preview(predicted: np.ndarray, truth: np.ndarray) -> Image.Image:
+    """Some steps of one uint8 rollout `[T, H, W, C]`, below its truth."""
+    steps = np.unique(np.rint(np.linspace(0, len(truth) - 1, _STRIP_FRAMES)).astype(int))
+    videos = {"truth": truth, "rollout": predicted}
+    rows = {label: [_tile(frame) for frame in video[steps]] for label, video in videos.items()}
+    return _grid(rows, [f"step {step + 1}" for step in steps])
+
+
 def reel(samples: Samples, error: np.ndarray | None) -> bytes:
     """The viewer's PNG: a row for each frame, with the truths, the predictions and any errors."""
     blocks = [np.hstack([samples.context, v]) for v in (samples.truth, samples.rollout)]

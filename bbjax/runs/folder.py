@@ -67,6 +67,7 @@ class Run:
         self.report = self.folder / "report"
         self.states = self.folder / "states.npz"
         self.readouts = self.folder / "readouts.json"
+        self.preview = self.folder / "validation-preview.png"
         self.implementations = self.folder / "implementations.json"
 
     def recipe(self) -> RunConfig:
@@ -99,7 +100,7 @@ class Run:
         require(not self.folder.is_file(), f"the workdir {self.folder} is a file")
         if not self.config.exists():
             owned = [self.checkpoints, self.metrics, self.results, self.samples, self.report]
-            owned += [self.implementations]
+            owned += [self.implementations, self.preview]
             taken = ", ".join(path.name for path in owned if path.exists())
             require(not taken, f"{self.folder} already holds {taken}; choose another --workdir")
             return

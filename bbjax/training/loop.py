@@ -131,7 +131,9 @@ def train(
                     learner, stage, mesh.size, end - max(begin, start), run.implementations
                 )
                 learner, model = (m.clone(implementation=chosen) for m in (learner, model))
-                validated = functools.partial(_validated, model, settings, source, held, clipped)
+                validated = functools.partial(
+                    _validated, model, settings, source, held, clipped, progress
+                )
                 dispatcher = Dispatcher(learner, stage, mesh, batches, shapes, custom)
                 state = state or tuning.calibrated(drawing.pop().result(), model, first, source)
                 dispatcher.start_from(state)
@@ -216,9 +218,10 @@ def _validated(
     source: Dataset,
     held: Trajectories,
     clipped: bool,
+    progress: Progress,
     variables: Variables,
 ) -> tuple[dict[str, Any], dict[str, float]]:
-    """Figures for the log, and the errors that rank the checkpoint, if it can be ranked."""
+    """Metrics for the log, and the errors that rank the checkpoint, if it can be ranked."""
     predictor = Predictor(
         model,
         devices.local_copy(variables),
@@ -226,7 +229,9 @@ def _validated(
         scale=source.scale,
         any_size=model.convolutional,
     )
-    scores, errors = validate(predictor, source, held, settings.eval, settings.seed, clipped)
+    scores, errors = validate(
+        predictor, source, held, settings.eval, settings.seed, clipped, progress.show
+    )
     if not np.isfinite(list(errors.values())).all():
         log.warning(
             "The model diverges or predicts NaN in validation: this checkpoint is never the best."

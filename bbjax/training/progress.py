@@ -7,10 +7,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from bbjax.bars import bar
 from bbjax.config.keys import Settings
+from bbjax.datasets.trajectories import to_bytes
 from bbjax.errors import UserError
+from bbjax.files import replacing
 from bbjax.nn.machine import hardware
+from bbjax.report.pictures import preview
 from bbjax.runs.folder import VALIDATED, Run
 from bbjax.training.devices import is_first_process
 from bbjax.training.stages import frames_left
@@ -101,6 +106,16 @@ class Progress(contextlib.ExitStack):
         summary += errors and f"; validation {errors}"
         if self._bar.disable or errors:
             self._say(step, summary, seconds_per_step)
+
+    def show(self, predicted: np.ndarray, truth: np.ndarray) -> None:
+        """Draws a validation rollout `[T, H, W, C]`, in [0, 1]."""
+        if not self._writes:
+            return
+        picture = preview(to_bytes(predicted), to_bytes(truth))
+        with replacing(self._run.preview) as temporary:
+            picture.save(temporary, "PNG")
+        if self._board:
+            self._board.add_image("validation", np.asarray(picture), self._step, dataformats="HWC")
 
     def call_back(self, finish_saving: Callable[[], None]) -> None:
         """With the latest row, once its checkpoint is saved: the callback may read it, or raise."""
