@@ -59,25 +59,13 @@ def _restore(folder: Path, step: int, target: dict[str, Any]) -> dict[str, Any]:
     """Reads the fields named in `target` onto this machine's device, whatever wrote them."""
     sharding = jax.device_put(0, jax.local_devices()[0]).sharding
     arguments = jax.tree.map(lambda _: ocp.ArrayRestoreArgs(sharding=sharding), target)
-    request = ocp.args.PyTreeRestore(target, restore_args=arguments, partial_restore=True)
+    partial = "optimizer" not in target  # A resume must not take a part of another optimiser.
+    request = ocp.args.PyTreeRestore(target, restore_args=arguments, partial_restore=partial)
     registry = ocp.type_handlers.create_type_handler_registry((jax.Array, _OneAtATime()))
     reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=registry))
     path = folder.absolute() / str(step) / "default"
-    if "optimizer" in target:  # A partial restore would take a part of another's state.
-        stored = reader.metadata(path).item_metadata["optimizer"]  # type: ignore[index]
-        require(
-            _names(stored) == _names(target["optimizer"]),
-            "the checkpoint is of another optimiser or model: resume with those that it began with",
-        )
     restored: dict[str, Any] = jax.tree.map(_like, target, reader.restore(path, request))
     return restored
-
-
-def _names(tree: Any) -> set[str]:
-    return {
-        jax.tree_util.keystr(at, simple=True, separator="/")
-        for at, _ in jax.tree.leaves_with_path(tree)
-    }
 
 
 def _like(expected: Any, found: Any) -> jax.Array:
@@ -108,6 +96,10 @@ def _noting_damage(folder: Path, step: int, damaged: list[int]) -> Iterator[None
         cause: Any = error
         while cause.__cause__:
             cause = cause.__cause__
+        require(
+            "structures do not match" not in str(cause),
+            "the checkpoint is of another optimiser or model: resume with those that it began with",
+        )
         if not (isinstance(cause, _UNREADABLE) or str(cause).startswith(_LOST)):
             raise UserError(
                 f"cannot restore {folder / str(step)} ({cause!r:.200}); it may well be whole, and "
