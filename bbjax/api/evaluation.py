@@ -62,7 +62,7 @@ def evaluate(
         keys = {"model": model.origin.recipe.settings.model, "precision": model.precision}
         settings, name = dataclasses.replace(settings, **keys), name or own.name
         # With the caller's config or videos, a folder of its own holds a test in its own right.
-        if in_own_run or (config is None and data is None):
+        if in_own_run or (config is None and data is None and source.count("train")):
             changed = _changes(settings, own, _same_videos(source, trained.recipe))
     if isinstance(model, Predictor):
         model = _on(source, model)
