@@ -220,3 +220,12 @@ def test_other_units_are_converted(known, unit, value):
     scale = adapted(Scale((Channel("a", known, 270, 310),)), [Channel("a", unit)], "a.nc")
     assert scale.to_unit(np.array([value])) == pytest.approx(0.25)
     assert not scale.channels[0].rain_rate
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "rate"),
+    [("tp", "m", 12_000), ("a", "in/h", 25.4), ("terrain", "m", 0), ("wind", "m/s", 0)],
+)
+def test_only_rain_is_taken_for_rain(name, unit, rate):
+    field = weather(2).rain.rename(name).assign_attrs(units=unit)
+    assert read(field).channels[0].rain_rate == pytest.approx(rate)

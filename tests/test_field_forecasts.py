@@ -361,3 +361,13 @@ def test_a_long_depth_is_scored_against_all_that_fell_in_its_period(cli):
     observed = rain(12, unit="mm")
     pairs = observed.rain.coarsen(time=2, coord_func="max").sum().assign_attrs(units="mm")
     assert scored(cli, saved(pairs), saved(observed, "b.nc"))["rain mae"]["mean"] < 1e-6
+
+
+def test_a_model_stored_with_no_grid_takes_y_down_the_rows(cli):
+    with np.load(exported_drift("old.npz", Scale(RAIN))) as archive:
+        arrays = dict(archive)
+    config = {k: v for k, v in json.loads(str(arrays["config"])).items() if k != "grid"}
+    config["videos"] = {"names": [], "digests": [], "spans": {}, "kind": "", "value_range": [0, 1]}
+    np.savez("old.npz", **arrays | {"config": json.dumps(config)})
+    found = bbjax.load("old.npz").forecast(rain().rain.transpose("time", "x", "y"), 2)
+    np.testing.assert_allclose(found.transpose("time", "y", "x"), EXPECTED, atol=1e-4)

@@ -63,7 +63,8 @@ def require_known_values(scale: Scale, channels: Sequence[Channel], where: str, 
     """`channels` have the data's extremes, and the scale is in their units."""
     for known, found in zip(scale.channels, channels, strict=True):
         low, high = known.to_unit(np.array([found.low, found.high]))
-        is_far = low < -_FAR or high > 1 + (_FAR_WITH_NO_UNIT if known.knee else _FAR)
+        # A log scale is wide already, but a radar's clutter may lie well beyond it.
+        is_far = low < -_FAR or high > 1 + ((0.5, 1)[found.rain] if known.knee else _FAR)
         if known.unit and not found.unit:
             is_faint = 0 < found.high < known.knee / 10
             is_far |= is_faint or low > 1 + _FAR_WITH_NO_UNIT or high < -_FAR_WITH_NO_UNIT

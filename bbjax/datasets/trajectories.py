@@ -76,11 +76,12 @@ class Trajectory:
         """The same, for a pass that will not come back to them."""
         return self.raw()
 
-    def blocks(self) -> Iterator[np.ndarray]:
+    def blocks(self, once: bool = True) -> Iterator[np.ndarray]:
         """Its stored frames, in pieces that take little memory."""
         frames = max(1, _BLOCK_VALUES // math.prod(self.frame_shape))
         for start in range(0, self.length, frames):
-            yield self.span(start, min(frames, self.length - start)).raw_once()
+            span = self.span(start, min(frames, self.length - start))
+            yield span.raw_once() if once else span.raw()
 
     def inputs(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
         """The given inputs `[T, H, W, K]`. H and W are 1 if none varies over them."""

@@ -11,7 +11,7 @@ _SPELLINGS = {
     r"^(deg(rees?)? ?|°)?C$": "degC",
     r"(?i)^mm ?(?:/ ?h(?:r|our)?|h(?:r|our)?\^?-1)$": "mm/h",
 }
-_OF_RAIN = re.compile(r"(?i)rain|precip|prcp|\b(tp|pr|prate|rr)\b")
+_OF_RAIN = re.compile(r"(?i)(?<![a-z])rain|precip(?!itable)|prcp|\b(tp|pr|prate|rr)\b")
 _WATER = ("mm", "kg m-2")  # A kilogram of water on a square metre is a millimetre deep.
 
 

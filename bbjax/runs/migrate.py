@@ -31,6 +31,10 @@ def config(stored: Stored) -> Stored:
             values[section] = {k: v for k, v in values[section].items() if k not in keys}
     if model := values.get("model"):  # The results of a plain function have none.
         values["model"] = _ABSENT.get(model["name"], {}) | model
+    if "scale" in values and "videos" in values and "grid" not in values:
+        # Variables were read with y down the rows. A bare array's channels had these names.
+        is_array = values["scale"][0]["name"] in ("value", "channel 1")
+        values["grid"] = {"rows": "" if is_array else "y"}
     return values
 
 

@@ -97,7 +97,9 @@ def _dataset(
     sizes = {"time": len(frames), **dict(zip(plane, prepare.resize or size, strict=True))}
     dataset = geometry.resized(places, size, prepare.resize or size)
     for number, (name, stored) in enumerate(last.data_vars.items()):
-        attrs = {key: stored.attrs[key] for key in _KEPT if key in stored.attrs}
+        attrs = {
+            key: stored.attrs[key] for key in _KEPT if stored.attrs.get(key, "unknown") != "unknown"
+        }
         own = Preparation(prepare.resize)
         if name not in last.attrs["inputs"]:
             attrs["units"] = _unit(stored, request, number)

@@ -68,7 +68,8 @@ class Field(Trajectory):
         found = []
         for name in self.variables if names is None else names:
             variable, hours = self.whole[name], self.whole.attrs["hours"]
-            unit, words = variable.attrs.get("units", ""), f"{name} {variable.attrs}"
+            unit = variable.attrs.get("units", "")
+            words = f"{name} {[variable.attrs.get(key) for key in ('long_name', 'standard_name')]}"
             about = {"hours": hours * units.is_depth(unit), "rain": units.is_rain(words, unit)}
             levels = itertools.product(*(variable[dim].data.tolist() for dim in variable.dims[3:]))
             found += [Channel(name + str(list(at) or ""), unit, **about) for at in levels]

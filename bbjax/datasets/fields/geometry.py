@@ -92,7 +92,9 @@ def _wrapped(degrees: np.ndarray) -> np.ndarray:
 
 
 def _change(degrees: np.ndarray, axis: int) -> float:
-    return float(np.nan_to_num(np.nanmedian(_wrapped(np.diff(degrees, axis=axis)))))
+    """From one pixel to the next, along the middle of the grid."""
+    line = np.moveaxis(degrees, axis, 1)[degrees.shape[1 - axis] // 2]
+    return float(np.nan_to_num(np.median(_wrapped(np.diff(line)))))
 
 
 def spacing(places: xr.Dataset) -> tuple[tuple[float, float], str]:
@@ -111,7 +113,7 @@ def pixel_km(places: xr.Dataset) -> float:
     (down, across), unit = spacing(places)
     if unit != "km" and len(known := _geographic(places)) == 2:
         changes = [[_change(values, axis) for axis in (0, 1)] for values in known.values()]
-        shrinking = np.cos(np.radians(np.nanmedian(known["latitude"])))
+        shrinking = np.cos(np.radians(np.nanmedian(known["latitude"][::8, ::8])))
         return _KM_PER_DEGREE * float(np.sqrt(abs(np.linalg.det(changes)) * shrinking))
     return float(np.sqrt(abs(down * across))) * {"km": 1, "degrees": _KM_PER_DEGREE}.get(unit, 0)
 
@@ -137,7 +139,7 @@ def are_one_grid(first: xr.Dataset, second: xr.Dataset) -> bool:
     pairs = [
         (a, b, unit) for (a, unit), (b, _) in zip(ours, theirs, strict=True) if a.size * b.size
     ]
-    maps = [_geographic(places) for places in (first, second)]
+    maps = [_geographic(places) if len(pairs) < 2 else {} for places in (first, second)]
     pairs += [(maps[0][kind], maps[1][kind], "degrees") for kind in maps[0].keys() & maps[1].keys()]
 
     def close(a: np.ndarray, b: np.ndarray, unit: str) -> bool:

@@ -104,14 +104,15 @@ def masked(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def open_grib(path: Path) -> Groups:
-    """Variables on different kinds of level come as different groups."""
     import cfgrib
 
     keys = [key.removeprefix("GRIB_") for key in _MRMS_RAIN_RATE]
-    options = {"indexpath": "", "read_keys": keys, "errors": "raise"}
+    options: Any = {"indexpath": "", "read_keys": keys, "errors": "raise"}
     with warnings.catch_warnings(action="ignore"):
-        groups = cfgrib.open_datasets(str(path.absolute()), options, cache=False)
-    require(groups, f"{path} holds no GRIB message")
+        try:
+            groups = [xr.open_dataset(path.absolute(), engine="cfgrib", cache=False, **options)]
+        except cfgrib.DatasetBuildError:  # Variables on different kinds of level, as groups.
+            groups = cfgrib.open_datasets(str(path.absolute()), options, cache=False)
     return {f"/{n}" if len(groups) > 1 else "/": _named(group) for n, group in enumerate(groups)}
 
 

@@ -66,7 +66,11 @@ def _georeference(about: dict[str, Any], shape: tuple[int, ...]) -> dict[str, An
     projection, unit = about["projection"], about["cartesian_unit"]
     if unit == "km":  # KNMI gives the Earth's size in km too.
         projection = re.sub(r"(\+[ab]=\d{4}\.\d+)", r"\1e3", projection)
-    coords: dict[str, Any] = {"crs": ((), np.int32(0), pyproj.CRS(projection).to_cf())}
+    mapping = pyproj.CRS(projection).to_cf()
+    if mapping.get("grid_mapping_name") == "polar_stereographic":  # pyproj leaves the pole out.
+        pole = float(np.copysign(90, mapping.get("standard_parallel", 1)))
+        mapping.setdefault("latitude_of_projection_origin", pole)
+    coords: dict[str, Any] = {"crs": ((), np.int32(0), mapping)}
     for axis, size in zip("yx", shape, strict=True):
         low, high = about[f"{axis}1"], about[f"{axis}2"]
         centres = low + (np.arange(size) + 0.5) * (high - low) / size

@@ -176,4 +176,6 @@ def _described(name: Any, variable: xr.Variable, dataset: xr.Dataset) -> dict[st
         attrs.pop("bounds", None)
     if (kind := geometry.role(name, attrs)) in _STANDARD:
         attrs |= {"standard_name": kind, "units": _STANDARD[kind]}
+    elif kind in ("X", "Y") and variable.dims == (name,) and "standard_name" in attrs:
+        attrs["axis"] = kind
     return attrs if "standard_name" in attrs else {"long_name": str(name)} | attrs

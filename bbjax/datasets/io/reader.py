@@ -56,8 +56,7 @@ def open_files(source: Origin, request: Request, like: Trajectory | None = None)
         items = [dataclasses.replace(v, as_colour=v.frame_shape[2] == 1) for v in items]  # type: ignore[call-arg]
     first = next(iter(origins.values()))
     label = str(first if isinstance(first, str | Path) else "data")
-    cut = request.cut and not request.takes_gaps
-    return Opened(label, scanned(label, items, cut, mark=request.cut), request)
+    return Opened(label, scanned(label, items, request), request)
 
 
 def _found(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bbjax.datasets.io.ranges import Values
+from bbjax.datasets.io.stored import Request
 from bbjax.datasets.manifest import BLANK, PLAIN, marked
 from bbjax.datasets.trajectories import Trajectory
 from bbjax.errors import require
@@ -38,14 +39,15 @@ class Scan(NamedTuple):
     has_gaps: bool
 
 
-def scanned(label: str, items: Sequence[Trajectory], cut: bool, mark: bool) -> Scan:
-    """With `cut`, a frame that is missing as a whole is a gap in time, and ends its trajectory."""
+def scanned(label: str, items: Sequence[Trajectory], request: Request) -> Scan:
+    """A request to `cut` is one for a dataset, whose frames get their marks."""
+    mark, cut = request.cut, request.cut and not request.takes_gaps
     channels, rng = items[0].frame_shape[2], np.random.default_rng(0)
     by_file, kept, ends, samples = dict[str, Values](), [], [], []
     grey, has_gaps = channels in (3, 4), False
     for item in items:
         marks = list[int]()
-        for block in item.blocks():
+        for block in item.blocks(once=not request.last):
             planes = np.moveaxis(block, -1, 0)
             least, most = (
                 np.array([f.reduce(p, (1, 2)) for p in planes], float) for f in (np.fmin, np.fmax)
