@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from bbjax.api.defaults import fit_frames, follow_protocol
 from bbjax.api.overrides import override
 from bbjax.config.keys import PATH_KEYS, Settings
-from bbjax.datasets import open as worlds
+from bbjax.datasets import catalog
 from bbjax.datasets.opening import IN_MEMORY
 from bbjax.errors import UserError, require
 from bbjax.files import local_path
@@ -61,19 +61,19 @@ def _settings_of(config: ConfigDict, overrides: Mapping[str, Any]) -> Settings:
             data[key] = os.path.abspath(local_path(data[key]))
     settings = Settings.from_dict(values)
     if not settings.data.path:
-        worlds.build_world(settings.data)  # It checks its own keys.
+        catalog.build_world(settings.data)  # It checks its own keys.
     return settings
 
 
 def _change_dataset(config: ConfigDict, source: str) -> None:
     """Another dataset's keys replace those of the config's own."""
     old = config.data.source
-    if worlds.world_class(source) is not worlds.world_class(old):
+    if catalog.world_class(source) is not catalog.world_class(old):
         with config.data.unlocked():
-            for key in worlds.default_options(old).keys() & config.data.keys():
+            for key in catalog.default_options(old).keys() & config.data.keys():
                 del config.data[key]
-            config.data.update(worlds.default_options(source))
-        gone = [f"data.{key}" for key in worlds.default_options(old)]
+            config.data.update(catalog.default_options(source))
+        gone = [f"data.{key}" for key in catalog.default_options(old)]
         stages = config.train.get("stages", ())
         config.train.stages = tuple({k: v for k, v in s.items() if k not in gone} for s in stages)
         follow_protocol(config, source, old)

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from bbjax import models
 from bbjax.config.keys import DataSettings, Settings
-from bbjax.datasets import open as worlds
+from bbjax.datasets import catalog
 from bbjax.errors import require
 from bbjax.models.next_frame import NextFrame
 from bbjax.models.own_network import OwnNetwork
@@ -54,7 +54,7 @@ def base_config(model: str | type, variant: str = "", **sections: Mapping[str, A
     options = {"name": "next_frame" if kind else name, **models.default_options(kind or name)}
     defaults = Settings(
         model=options,
-        data=DataSettings(source, options=worlds.default_options(source)),
+        data=DataSettings(source, options=catalog.default_options(source)),
     )
     config = ConfigDict(defaults.to_dict()).lock()
     if issubclass(kind or models.model_class(name), NextFrame):
@@ -80,7 +80,7 @@ def _one_step_recipe(config: ConfigDict, variant: str) -> None:
 def follow_protocol(config: ConfigDict, source: str, old: str = DataSettings.source) -> None:
     """Takes back the keys that the `old` dataset fixes, and sets those that the new one does."""
     usual = Settings({}).flat()
-    left, entered = (worlds.world_class(name).fixed_keys for name in (old, source))
+    left, entered = (catalog.world_class(name).fixed_keys for name in (old, source))
     for key in {**left, **entered}:
         section, name = key.split(".")
         value = config[section].get(name, usual[key])
@@ -92,6 +92,6 @@ def follow_protocol(config: ConfigDict, source: str, old: str = DataSettings.sou
 
 def fit_frames(config: ConfigDict, source: str) -> None:
     """A benchmark's videos have its own length, unless the config's clips are longer."""
-    if frames := worlds.world_class(source).fixed_keys.get("data.frames"):
+    if frames := catalog.world_class(source).fixed_keys.get("data.frames"):
         clips = Settings.from_dict(config.to_dict() | {"data": {"path": "any"}}).clip_frames
         config.data.frames = max(frames, *clips)

@@ -11,7 +11,7 @@ from bbjax.api.identity import identity_of
 from bbjax.api.inputs import Data, opened, warn_of_idle, with_data
 from bbjax.api.results import Scored, results_of, score_and_keep
 from bbjax.config.keys import Settings
-from bbjax.datasets import open as worlds
+from bbjax.datasets import catalog
 from bbjax.datasets.adapting import adapted
 from bbjax.datasets.base import Dataset
 from bbjax.errors import UserError, require
@@ -140,7 +140,7 @@ def _changes(settings: Settings, own: Settings, same_videos: bool = False) -> di
     """The keys in which a test differs from another. Where videos are kept is no matter."""
     now, before = (s.comparable() for s in (settings, own))
     if now["data.source"] != before["data.source"]:  # Its keys count from that world's defaults.
-        before |= {f"data.{k}": v for k, v in worlds.default_options(settings.data.source).items()}
+        before |= {f"data.{k}": v for k, v in catalog.default_options(settings.data.source).items()}
     places = ("cache_dir", "path") if same_videos else ("cache_dir",)
     keys = (key for key in now if key.startswith(_ANOTHER_TEST) and not key.endswith(places))
     return {key: now[key] for key in keys if now[key] != before.get(key, now[key])}

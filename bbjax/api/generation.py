@@ -9,7 +9,7 @@ import numpy as np
 from bbjax.api.configs import Config, load_settings
 from bbjax.api.inputs import warn_of_idle
 from bbjax.config.keys import SPLITS
-from bbjax.datasets import open as worlds
+from bbjax.datasets import catalog
 from bbjax.errors import require
 from bbjax.files import local_path, replacing
 
@@ -21,7 +21,7 @@ def generate(
     warn_of_idle(overrides or {}, settings)
     data = settings.data
     require(not data.path, "generate simulates its videos, so it takes no data.path")
-    source = worlds.Simulated(data, worlds.build_world(data))
+    source = catalog.Simulated(data, catalog.build_world(data))
     require(output or source.is_stored, "these videos are not kept in TFDS here: give --output")
     if output:
         require(str(output).endswith(".npz"), f"cannot write {output}: use .npz")

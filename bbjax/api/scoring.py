@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from bbjax.config.keys import DataSettings
+from bbjax.datasets.catalog import recognise
 from bbjax.datasets.io.formats import fields_in
 from bbjax.datasets.io.opened import Opened
 from bbjax.datasets.io.ranges import Range, parse_range, usual_range
 from bbjax.datasets.io.reader import open_files
 from bbjax.datasets.io.requests import request_for
 from bbjax.datasets.matching import matched
-from bbjax.datasets.open import recognise
 from bbjax.datasets.scaling import variables_of
 from bbjax.errors import require
 from bbjax.evaluation import comparison

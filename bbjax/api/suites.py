@@ -8,7 +8,7 @@ from typing import Any
 
 from bbjax import plugins
 from bbjax.api.evaluation import Scorable, evaluate
-from bbjax.datasets import open as worlds
+from bbjax.datasets import catalog
 from bbjax.errors import require
 from bbjax.files import local_path
 from bbjax.runs.trained import open_trained
@@ -31,8 +31,8 @@ def suite(
     report: bool,
     builtin_only: bool,
 ) -> dict[str, dict[str, Any]]:
-    unknown = ", ".join(name for name in tests or () if name not in worlds.TESTS)
-    require(not unknown, f"the suite has no test {unknown}; it has {', '.join(worlds.TESTS)}")
+    unknown = ", ".join(name for name in tests or () if name not in catalog.TESTS)
+    require(not unknown, f"the suite has no test {unknown}; it has {', '.join(catalog.TESTS)}")
     fixed = ", ".join(key for key in overrides or {} if key.startswith("data."))
     require(not fixed, f"the suite's videos are fixed: for {fixed}, use eval")
     label = os.fspath(model) if isinstance(model, str | os.PathLike) else None
@@ -45,9 +45,9 @@ def suite(
             model if isinstance(model, str) else Path(model), builtin_only
         ).predictor()
     results = {}
-    for name in tests or worlds.TESTS:
+    for name in tests or catalog.TESTS:
         log.info("Scoring on %s.", name)
-        keys = _PROTOCOL | worlds.TESTS[name] | dict(overrides or {})
+        keys = _PROTOCOL | catalog.TESTS[name] | dict(overrides or {})
         if str(keys["eval.long_videos"]) == "0":
             del keys["eval.long_steps"]
         folder = local_path(workdir) / name if workdir else None

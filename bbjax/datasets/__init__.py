@@ -1,1 +1,1 @@
-"""Datasets, simulated or the user's own. `open.open_dataset` opens any of them."""
+"""Datasets, simulated or the user's own. `opening.open_dataset` opens any of them."""

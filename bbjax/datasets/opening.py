@@ -10,11 +10,11 @@ from bbjax.config.keys import SPLITS, DataSettings, Settings
 from bbjax.datasets import adapting
 from bbjax.datasets.apebench import APEBench, Scenario
 from bbjax.datasets.base import Dataset
+from bbjax.datasets.catalog import build_world, is_recorded
 from bbjax.datasets.io.opened import Opened
 from bbjax.datasets.io.reader import Arrays, open_files
 from bbjax.datasets.io.requests import request_for
 from bbjax.datasets.manifest import Manifest
-from bbjax.datasets.open import build_world, is_recorded
 from bbjax.datasets.recordings import Recordings
 from bbjax.datasets.scaling import RESOLUTION, TIME_STEP, Channel, Scale, fitted
 from bbjax.datasets.simulated import DATA_FLAG, Simulated

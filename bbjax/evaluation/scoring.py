@@ -8,7 +8,7 @@ import numpy as np
 from bbjax import plugins
 from bbjax.config.keys import EvalSettings
 from bbjax.datasets.base import Dataset
-from bbjax.datasets.open import recognise
+from bbjax.datasets.catalog import recognise
 from bbjax.datasets.scaling import Scale
 from bbjax.errors import require
 from bbjax.evaluation.forecasters import failed_frames, failures

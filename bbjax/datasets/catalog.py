@@ -1,7 +1,4 @@
-"""The worlds that can be simulated, and the opening of any source of videos.
-
-This is the one place that lists the bundled worlds. Each is a folder beside this file.
-"""
+"""The simulated datasets, by the names that `data.source` takes."""
 
 import dataclasses
 from typing import Any
