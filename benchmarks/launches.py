@@ -24,7 +24,6 @@ from bbjax.files import read_json, to_json, write_text
 from bbjax.models import build_model
 from bbjax.nn.kernels.compiler import GRAPH
 from bbjax.nn.machine import versions
-from bbjax.report.cells import Table, as_text
 from bbjax.training import devices, pipeline, step
 from benchmarks.thunks import counts
 
@@ -95,15 +94,6 @@ def measure(case: str, mesh: Mesh) -> dict[str, Any]:
     return found | {"gigabytes": (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes) / 1e9}
 
 
-def table(results: dict[str, Any]) -> Table:
-    rows = [
-        [f"`{case}`", *(f"{n:,}" if isinstance(n, int) else f"{n:.2f}" for n in row.values())]
-        for case, row in results["rows"].items()
-    ]
-    header = ["a step of", "launches", "kernels", "convolutions", "waits", "memory, GB"]
-    return Table("Compiled for an H100", header, rows)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help="each as above")
@@ -116,7 +106,6 @@ def main() -> None:
         print(case, kept[case], flush=True)
         if flags.output:
             write_text(flags.output, to_json(results) + "\n")
-    print(as_text(table(results)))
 
 
 if __name__ == "__main__":

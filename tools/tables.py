@@ -214,6 +214,14 @@ def speed() -> Rows:
     yield from ([f"`{model}`", *by_task.values()] for model, by_task in cells.items())
 
 
+@table
+def launches() -> Rows:
+    yield ["a step of", "implementation", "launches", "kernels", "convolutions", "memory, GB"]
+    for case, row in stored("launches")["rows"].items():
+        counts = (f"{row[name]:,}" for name in ("launches", "kernels", "convolutions"))
+        yield [*(f"`{word}`" for word in case.split()), *counts, f"{row['gigabytes']:.2f}"]
+
+
 if __name__ == "__main__":
     for page in PAGES:
         write_text(page, refreshed(page))
