@@ -83,7 +83,7 @@ class PredRNN(Model):
     """Its loss is the squared error of every next frame, the context's too.
 
     Attributes:
-        patch: The side of the squares of pixels that are folded into channels.
+        patch: The side of the squares of pixels that become channels.
         blocks: How many layers it has.
         width: Each layer's channels.
         kernel: The odd side of its convolutions.
@@ -94,23 +94,15 @@ class PredRNN(Model):
     width: int = 128
     kernel: int = 5
 
+    takes_missing = True
+    convolutional = True
+    averages_clips = True
+
     def __post_init__(self) -> None:
         for name in ("patch", "blocks", "width", "kernel"):
             require(getattr(self, name) > 0, f"model.{name} must be positive")
         require(self.kernel % 2, f"model.kernel must be odd, not {self.kernel}")
         super().__post_init__()
-
-    @property
-    def takes_missing(self) -> bool:
-        return True
-
-    @property
-    def convolutional(self) -> bool:
-        return True
-
-    @property
-    def averages_clips(self) -> bool:
-        return True
 
     def setup(self) -> None:
         self.stack = Zigzag(self.blocks, self.width, self.kernel)

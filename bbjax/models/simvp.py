@@ -100,7 +100,7 @@ class SimVP(Model):
         blocks: How many there are. They see all frames' maps, stacked as channels.
         expansion: How much wider a block's MLP is.
         drop: The chance that training skips a branch of the first block; 0 in the last.
-        patch: Fold squares of this side into channels first. The published model does not.
+        patch: Squares of this side become channels first. The published model has none.
     """
 
     window: int = 10
@@ -110,6 +110,10 @@ class SimVP(Model):
     expansion: int = 8
     drop: float = 0.01
     patch: int = 1
+
+    follows_regimes = False
+    takes_missing = True
+    convolutional = True
 
     def __post_init__(self) -> None:
         for name in ("window", "width", "hidden", "blocks", "expansion", "patch"):
@@ -121,18 +125,6 @@ class SimVP(Model):
     @property
     def min_context(self) -> int:
         return self.window
-
-    @property
-    def follows_regimes(self) -> bool:
-        return False
-
-    @property
-    def takes_missing(self) -> bool:
-        return True
-
-    @property
-    def convolutional(self) -> bool:
-        return True
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         frames, truth = self._window(clips[:, : lesson.context]), clips[:, lesson.context :]

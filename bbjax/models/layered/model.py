@@ -43,6 +43,9 @@ class Layered(Model):
     width: int = 192
     blocks: int = 4
 
+    follows_regimes = False
+    averages_clips = True
+
     def __post_init__(self) -> None:
         require(self.window >= 2, "model.window must be at least 2")
         for name in ("layers", "reach", "width", "blocks"):
@@ -56,14 +59,6 @@ class Layered(Model):
     @property
     def min_context(self) -> int:
         return self.window
-
-    @property
-    def follows_regimes(self) -> bool:
-        return False
-
-    @property
-    def averages_clips(self) -> bool:
-        return True
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> jax.Array:
         """The surprise at the shifts with which each picture best matches the later frames."""

@@ -12,13 +12,11 @@ from bbjax.models.base import Model
 class BinaryModel(Model):
     """A likelihood model of flat frames, whose grey pixels serve as probabilities."""
 
+    follows_regimes = False
+
     @property
     def pixels(self) -> int:
         return math.prod(self.frame_shape)
-
-    @property
-    def follows_regimes(self) -> bool:
-        return False
 
     def flat(self, videos: jax.Array) -> jax.Array:
         return videos.reshape(*videos.shape[:2], self.pixels).clip(0, 1)

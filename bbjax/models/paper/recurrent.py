@@ -29,7 +29,7 @@ class Recurrent(Model):
             patch) or, if dense, one unit for each value in a frame.
         kernels: Each layer's odd kernel size; empty for dense cells.
         readout: Predict by Shi's linear read-out of all layers' `h`. The paper has none.
-        patch: Fold squares of this side into channels. The paper does not.
+        patch: Space-to-depth: squares of this side become channels. The paper does not.
         open_gates: Start with the gates open in the layer that is the frame. The authors' start
             has them half shut, and often ends on a grey plateau.
         gate_lift: With open gates, what the other layers' input and output biases start higher by,
@@ -50,6 +50,9 @@ class Recurrent(Model):
     transport: float = 0.0
     loss_power: float = 1.0
 
+    averages_clips = True
+    takes_missing = True
+
     def __post_init__(self) -> None:
         require(
             self.channels and min(*self.channels, self.patch) >= 1,
@@ -67,14 +70,6 @@ class Recurrent(Model):
         require(self.transport >= 0, "model.transport must not be negative")
         require(self.loss_power > 0, "model.loss_power must be positive")
         super().__post_init__()
-
-    @property
-    def averages_clips(self) -> bool:
-        return True
-
-    @property
-    def takes_missing(self) -> bool:
-        return True
 
     @property
     def convolutional(self) -> bool:

@@ -43,7 +43,7 @@ class Steady(Model):
 
     Attributes:
         window: How many frames it sees.
-        patch: The side of the squares of pixels that are folded into channels.
+        patch: The side of the squares of pixels that become channels.
         width: Channels at the resolution of patches.
         fine_blocks: Blocks at that resolution, on each side of the coarse ones.
         coarse_width: Channels at half that resolution.
@@ -70,6 +70,9 @@ class Steady(Model):
     noise: float = 0.01
     governor: float = 0.2
 
+    takes_missing = True
+    convolutional = True
+
     def __post_init__(self) -> None:
         require(self.window >= 2, "model.window must be at least 2")
         require(self.patch >= 1, "model.patch must be positive")
@@ -84,14 +87,6 @@ class Steady(Model):
     @property
     def min_context(self) -> int:
         return self.window
-
-    @property
-    def takes_missing(self) -> bool:
-        return True
-
-    @property
-    def convolutional(self) -> bool:
-        return True
 
     def setup(self) -> None:
         sizes = (self.width, self.fine_blocks, self.coarse_width, self.coarse_blocks, self.head)
