@@ -36,7 +36,8 @@ def validate(
     """
     stride = max(1, (int(videos.lengths[0]) - scoring.context) // _WINDOWS + 1)
     scoring, forecast = dataclasses.replace(scoring, window_stride=stride), seeded(model, seed)
-    found, failed, energy, scale = collections.defaultdict(list), 0, np.zeros(2), source.scale
+    found: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+    failed, energy, scale = 0, np.zeros(2), source.scale
     for first, group in videos.groups():
         clips, lost = Clips.of(source, group, first), np.zeros(len(group), bool)
         for protocol, frames, predicted in predictions(forecast, clips, scoring, source.overlap):
