@@ -21,7 +21,7 @@ from bbjax.nn.kernels.winograd import suits_winograd, winograd
 from bbjax.nn.rollout import rollout
 from bbjax.runs.predictor import Predictor
 from bbjax.training import dispatch, memory, pipeline, progress
-from bbjax.training.batches import Batches
+from bbjax.training.batches import Batches, finish
 from bbjax.training.devices import training_mesh
 from bbjax.training.gradient import make_gradient
 from bbjax.training.pipeline import make_pipeline
@@ -139,6 +139,12 @@ def test_bfloat16_rounds_the_products_and_keeps_float32_weights(config):
     assert {leaf.dtype for leaf in jax.tree.leaves(rounded)} == {np.dtype("float32")}
 
 
+def on_the_host(batches, step):
+    choice, _ = batches.choose(step)
+    clips = enumerate(batches.videos.to_unit(batches.raw(choice)))
+    return np.stack([finish(x, jax.tree.map(lambda a, n=n: a[n], choice)) for n, x in clips])
+
+
 def fed(videos, step, **keys):
     keys = {f"train.{k}": v for k, v in ({"batch_size": 8, "clip_start": "random"} | keys).items()}
     settings = load_settings(
@@ -146,7 +152,11 @@ def fed(videos, step, **keys):
     )
     feed = make_pipeline(videos, settings, training_mesh(settings.train))
     request = jax.tree.map(lambda rows: rows[1], feed.requests(range(step - 1, step + 1)))
-    return jax.jit(feed.cut)(feed.stored, request), Batches(videos, settings)(step), feed
+    return (
+        jax.jit(feed.cut)(feed.stored, request),
+        on_the_host(Batches(videos, settings), step),
+        feed,
+    )
 
 
 @pytest.mark.parametrize("way", ["device", "host"])

@@ -7,7 +7,14 @@ from scipy.signal import correlate2d
 from scipy.special import expit
 
 import bbjax
-from bbjax.models.steady.symmetry import colours, features, patch_layout, tied, tied_bias
+from bbjax.models.steady.symmetry import (
+    colours,
+    features,
+    mean_over,
+    orbits_of,
+    patch_layout,
+    tied_bias,
+)
 from bbjax.nn.cells import LSTMCell, Stack
 from bbjax.nn.convolution import convolve, plain_convolution
 from bbjax.nn.patches import depth_to_space, space_to_depth
@@ -97,12 +104,14 @@ def test_tying_is_the_mean_over_three_reflections_in_turn(most, monkeypatch):
         for down, across in zip(rows, columns, strict=True):
             expected = (expected + expected[down][:, across]) / 2
         with jax.disable_jit():
-            np.testing.assert_allclose(tied(matrix, rows, columns), expected, atol=1e-6)
+            np.testing.assert_allclose(
+                mean_over(matrix, orbits_of(rows, columns)), expected, atol=1e-6
+            )
 
 
 def test_tying_is_a_projection_with_the_right_gradient():
     def tie(matrix):
-        return tied(matrix, patch_layout(colours(2), 3), features(16))
+        return mean_over(matrix, orbits_of(patch_layout(colours(2), 3), features(16)))
 
     matrix, direction = normal(2, 18, 16)
     once, gradient_of = jax.vjp(tie, matrix)

@@ -37,7 +37,7 @@ def streams():
     return {
         "simulate": bbjax.simulate(2, 5, seed=3).positions[:, -1].ravel().tolist(),
         "batches": Batches(Trajectories(videos_in(array, "NTHW"), (8, 8, 1)), settings)
-        .picks(7)
+        ._draw(7)[0]
         .tolist(),
         "weights": [weights[layer]["gates"]["kernel"][0, 0, 0].tolist()[0] for layer in weights],
     }

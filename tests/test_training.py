@@ -240,7 +240,7 @@ def test_an_epoch_takes_each_video_once():
     array = np.arange(6, dtype=np.uint8).reshape(6, 1, 1, 1) * np.ones((20, 8, 8), np.uint8)
     videos = Trajectories(videos_in(array, "NTHW"), (8, 8, 1), (0, 10))
     batches = Batches(videos, load_settings("seq2seq:smoke"))
-    order = np.rint(10 * np.concatenate([batches(step)[:, 0, 0, 0, 0] for step in range(6)]))
+    order = np.concatenate([batches.raw(batches.choose(n)[0])[:, 0, 0, 0, 0] for n in range(6)])
     assert sorted(order[:6]) == sorted(order[6:]) == list(range(6))
     assert list(order[:6]) != list(order[6:])
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bbjax.config.keys import Settings
-from bbjax.datasets.trajectories import Trajectories, add_noise
+from bbjax.datasets.trajectories import Trajectories
 from bbjax.metrics.averages import finite_mean
 
 _SAMPLE_VIDEOS, _SAMPLE_FRAMES = 8, 64
@@ -31,10 +31,6 @@ class Choice(NamedTuple):
     reflections: Any
     jitter: Jitter | None
 
-    def of(self, clip: int) -> "Choice":
-        jitter = self.jitter and Jitter(*(part[clip] for part in self.jitter))
-        return Choice(*(None if part is None else part[clip] for part in self[:-1]), jitter)  # type: ignore[call-arg, arg-type]
-
 
 class Batches:
     """Cuts `[batch, T, H, W, C]` clips, going through the videos in a new order each epoch."""
@@ -51,13 +47,6 @@ class Batches:
             np.arange(len(videos)), np.rint(lengths / lengths.min()).astype(int)
         )
         self._epoch_order = functools.lru_cache(maxsize=2)(self._shuffle)
-
-    def __call__(self, step: int) -> np.ndarray:
-        """A batch, made wholly on the host. Training makes the same but for the noise's numbers."""
-        choice, rng = self.choose(step)
-        clips = self.videos.to_unit(self.raw(choice))
-        finished = [finish(clip, choice.of(n)) for n, clip in enumerate(clips)]
-        return add_noise(np.stack(finished), self.noise, rng)
 
     def choose(self, step: int) -> tuple[Choice, np.random.Generator]:
         """What is random about a step's batch, and the generator from which to go on."""
@@ -92,11 +81,8 @@ class Batches:
             window = slice(top, top + height), slice(left, left + width)
             yield self.videos.items[video].span(start, frames), window
 
-    def picks(self, step: int) -> np.ndarray:
-        """`[batch, 5]`: each clip's video, its first frame, and -1 for each reflection to make."""
-        return self._draw(step)[0]
-
     def _draw(self, step: int) -> tuple[np.ndarray, np.random.Generator]:
+        """`[batch, 5]`: each clip's video, its first frame, and -1 for each reflection to make."""
         size = self._settings.train.batch_size
         rng = np.random.default_rng([self._settings.seed, 1, step])
         picks = [self._pick(step * size + offset, rng) for offset in range(size)]

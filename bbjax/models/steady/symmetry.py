@@ -68,13 +68,9 @@ def orbits_of(rows: Layout, columns: Layout) -> Orbits:
     return Orbits(chosen, np.unique(chosen, return_index=True)[1], across, np.argsort(across))
 
 
-def tied(matrix: jax.Array, rows: Layout, columns: Layout) -> jax.Array:
-    """The mean of a matrix over the eight symmetries."""
-    return mean_over(matrix, orbits_of(rows, columns))  # type: ignore[no-any-return]
-
-
 @jax.custom_vjp
 def mean_over(matrix: jax.Array, orbits: Orbits) -> Any:
+    """The mean of a matrix over the eight symmetries."""
     return _mean(matrix, orbits)
 
 
