@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bbjax
+from bbjax.evaluation.clips import Clips
 from bbjax.evaluation.scoring import Scorer
 from bbjax.files import read_json
 from bbjax.metrics.field_set import FieldMetrics
@@ -160,3 +161,15 @@ def test_a_fine_tuned_run_stands_beside_the_model_that_it_started_from(tmp_path)
     held = bbjax.evaluate(run.model, data=WAVES, overrides={"eval.split": "validation"})
     expected = held["rollout"]["value mse"]["mean"] / unit**2
     assert run.log[-1]["rollout_scaled_mse"] == pytest.approx(expected, 1e-4)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_missed_frame_is_no_failure_and_no_start():
+    values = WAVES.copy()
+    values[-1, 0] = values[-2, 3] = np.nan
+    truth, last = values[-4:-1, 1:7], values[-4:-1, :1]
+    clips = Clips(values[-4:], values[-4:])
+    predicted = np.repeat(clips.shown[:, :1], 6, 1)
+    found = summary(predicted, clips.truth_at([*range(1, 7)], "rollout", 1), [("u", "", 0)], "0")
+    assert found["u mae"]["mean"] == pytest.approx(np.nanmean(np.abs(truth - last)))
+    assert not found["failed_videos"] and np.isfinite(found["nrmse"]["by_step"]).all()

@@ -11,12 +11,14 @@ import pytest
 from PIL import Image
 
 from bbjax.evaluation.samples import load_samples
+from bbjax.files import read_json
 from bbjax.report import colours, figures, pictures, seeds
 from bbjax.report.cells import Table, mark_best, number
 from bbjax.report.exports import as_csv, as_latex
+from bbjax.report.findings import scope
 from bbjax.report.tables import headline_table
 from bbjax.runs import migrate
-from tests.helpers import FIXTURES, HUNG_SECONDS, results
+from tests.helpers import FIXTURES, HUNG_SECONDS, ROOT, results
 
 ROWS = [
     ["=a_b, 5% & \\x", number(1.23456789, error=0.15678), number(1000, ",")],
@@ -147,3 +149,19 @@ def test_the_viewer_shows_the_chosen_frame_in_a_browser(width, tiny_run, tmp_pat
     assert predicted == samples.rollout[2, 2].ravel().tolist()
     gap = (np.array(predicted) - truth) / 255
     np.testing.assert_allclose(error, 255 - np.abs(gap) * np.where(gap > 0, 42, 255), atol=1)
+
+
+def test_every_kept_record_makes_a_table_and_a_log_takes_its_datasets_unit():
+    paths = sorted((ROOT / "results").rglob("*.json"))
+    stored = {path.stem: found for path in paths if "protocol" in (found := read_json(path))}
+    for name, found in stored.items():
+        migrated = migrate.results(found)
+        assert headline_table({name: migrated}).rows[0][1] != "-" and scope(migrated)
+        assert migrate.results(migrated) == migrated
+    old, new = (
+        r["log"][-1] for r in (stored["simvp-digits"], migrate.results(stored["simvp-digits"]))
+    )
+    assert new["rollout_mse_per_frame"] == pytest.approx(old["rollout_mse"] / 900 * 64**2)
+    assert "left out" not in scope(migrated)
+    migrated["protocol"]["left_out"] = 18
+    assert scope(migrated).endswith("18 frames that the model has trained on are left out.")

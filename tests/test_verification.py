@@ -46,7 +46,8 @@ def test_an_archive_is_scored_from_every_start_by_lead_time(tmp_path):
     assert float(rows[0]["Brier score"]) == pytest.approx((values[0] > 1).mean() / 4)
     panel = maps.forecast_maps(load_samples(tmp_path / "run/samples.npz"), 0).axes[0]
     assert panel.get_title().endswith("2026-05-01 00:05") and panel.get_ylabel() == "y (km)"
-    np.testing.assert_allclose(panel.collections[0].get_array(), values[1], rtol=1e-5)
+    assert ((panel.images[0].get_array() == 255).all(-1) == (values[1] < 0.1)).all()
+    assert panel.get_yticks()[0] == 15 == panel.get_ylim()[0] - 0.5  # y = 0 is the lowest row.
 
 
 def test_a_folder_of_ensembles_is_scored_by_lead(cli):

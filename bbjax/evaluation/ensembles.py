@@ -12,7 +12,7 @@ from bbjax.datasets.base import Dataset
 from bbjax.datasets.trajectories import Trajectories, to_bytes
 from bbjax.errors import require
 from bbjax.evaluation.clips import Clips
-from bbjax.evaluation.forecasters import Forecaster, failed_frames, failures
+from bbjax.evaluation.forecasters import Forecaster, FunctionForecaster, failed_frames, failures
 from bbjax.evaluation.scoring import Scorer
 from bbjax.metrics.averages import mean_and_error
 from bbjax.metrics.base import Scores, joined
@@ -70,6 +70,13 @@ class EnsembleScores:
         }
 
 
+def ensemble_groups(videos: Trajectories, scoring: EvalSettings) -> list[tuple[int, Trajectories]]:
+    """`videos.groups`, made small enough for all their members to fit in memory."""
+    values = scoring.samples * scoring.horizon * math.prod(videos.frame_shape)
+    size = max(1, _GROUP_VALUES // values)
+    return [(n + at, part) for n, group in videos.groups() for at, part in group.groups(size)]
+
+
 def score_ensemble(
     model: Forecaster,
     source: Dataset,
@@ -78,17 +85,17 @@ def score_ensemble(
     scoring: EvalSettings,
     seed: int,
 ) -> dict[str, Any]:
-    rng, differ, by_member = np.random.default_rng(seed), False, []
+    rng, by_member = np.random.default_rng(seed), []
+    differ: Any = not isinstance(model, FunctionForecaster)  # A model's may agree on a dry day.
     scores, future = EnsembleScores(scorer, rng), list(range(scoring.context, scoring.clip_frames))
-    size = max(1, _GROUP_VALUES // (scoring.samples * len(future) * math.prod(videos.frame_shape)))
-    groups = [(n + at, part) for n, group in videos.groups() for at, part in group.groups(size)]
-    for first, group in bar(groups, desc="ensemble", leave=False):
+    for first, group in bar(ensemble_groups(videos, scoring), desc="ensemble", leave=False):
         clips, drawn = Clips.of(source, group, first), int(rng.integers(2**31))
         context = clips.shown[:, : scoring.context]
         members = model.predict_values(context, len(future), drawn, scoring.samples, clips.inputs)
-        differ = differ or not np.array_equal(members[0], members[-1], equal_nan=True)
         truth = clips.truth_at(future, "rollout", scoring.context)
         failed = np.stack([scores.add(members[:, n], truth[n]).any(1) for n in range(len(truth))])
+        alike = (np.array_equal(members[0], other, equal_nan=True) for other in members[1:])
+        differ = differ or failed.any() or not all(alike)
         if not scorer.scale:
             each = [scorer.metrics.statistics(member, group.states) for member in members]
             columns = {name: np.stack([one[name] for one in each], 1) for name in each[0]}

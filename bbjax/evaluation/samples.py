@@ -12,6 +12,7 @@ from bbjax.datasets.base import Dataset
 from bbjax.datasets.trajectories import never_seen, to_bytes
 from bbjax.evaluation.clips import Clips
 from bbjax.evaluation.coordinates import coordinates
+from bbjax.evaluation.ensembles import ensemble_groups
 from bbjax.evaluation.forecasters import Forecaster
 from bbjax.files import replacing, to_json
 from bbjax.runs import migrate_scores
@@ -19,6 +20,7 @@ from bbjax.runs import migrate_scores
 _ANIMATION_STEPS = 200
 _VIDEOS, _VIDEO_SIDE = 3, 128
 _FIELD_SIDE, _FIELD_VALUES, _FIELD_MEMBERS = 256, 2**21, 8
+_GROUP = 16
 _NONE = np.zeros(0, np.uint8)
 
 
@@ -72,27 +74,33 @@ def _of_pictures(model: Forecaster, source: Dataset, scoring: EvalSettings, seed
 
 
 def _of_field(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: int) -> Samples:
-    first, horizon, shape = source.split(scoring.split, 1), scoring.horizon, source.frame_shape
-    clips = Clips.of(source, first, 0)
-    start, excess = clips.shown[:, : scoring.context], horizon * math.prod(shape) / _FIELD_VALUES
+    """Of the first trajectory. It runs in the group that it was scored in, which is compiled."""
+    videos = source.split(scoring.split, min(scoring.videos or _GROUP, _GROUP))
+    shape, horizon = source.frame_shape, scoring.horizon
+    excess = horizon * math.prod(shape) / _FIELD_VALUES
     stride = math.ceil(max(excess**0.5, max(shape[:2]) / _FIELD_SIDE))
 
     def kept(frames: np.ndarray) -> np.ndarray:
-        return frames[..., ::stride, ::stride, :].astype(np.float32)
+        return frames[..., :1, :, ::stride, ::stride, :].astype(np.float32)
 
-    def forecast(samples: int | None) -> np.ndarray:
+    def forecast(clips: Clips, samples: int | None) -> np.ndarray:
+        start = clips.shown[:, : scoring.context]
         future = kept(model.predict_values(start, horizon, seed, samples, clips.inputs))
         return np.where(never_seen(kept(start)), np.nan, future)
 
+    clips, members = Clips.of(source, next(videos.groups())[1], 0), _NONE
+    if scoring.samples:
+        group = Clips.of(source, ensemble_groups(videos, scoring)[0][1], 0)
+        members = forecast(group, scoring.samples)[:_FIELD_MEMBERS, 0]
     channels = (
         [(c.name, c.unit, c.rain_rate) for c in source.scale.channels] if source.scale else []
     )
     return Samples(
-        kept(start),
+        kept(clips.shown[:, : scoring.context]),
         kept(clips.truth[:, scoring.context : scoring.clip_frames]),
-        forecast(None),
-        members=forecast(min(scoring.samples, _FIELD_MEMBERS))[:, 0] if scoring.samples else _NONE,
-        field={"channels": channels, "coordinates": coordinates(first.items[0], stride)},
+        forecast(clips, None),
+        members=members,
+        field={"channels": channels, "coordinates": coordinates(videos.items[0], stride)},
     )
 
 

@@ -24,14 +24,25 @@ _PANELS_IN_A_ROW = 3
 
 def panels(titles: Sequence[str], x_label: str) -> tuple[Figure, list[Axes]]:
     rows, columns = -(-len(titles) // _PANELS_IN_A_ROW), min(len(titles), _PANELS_IN_A_ROW)
-    figure = Figure(figsize=(3.8 * max(2, columns), 2.9 * rows + 0.9), layout="constrained")
+    figure = Figure()
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
+    _arrange(figure, 0)
     for panel, title in zip(axes, titles, strict=True):
         panel.set_title(title, fontsize=10, parse_math=False)
         panel.set_xlabel(x_label)
         panel.spines[["top", "right"]].set_visible(False)
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return figure, axes
+
+
+def _arrange(figure: Figure, legend_rows: int) -> None:
+    """In inches. Matplotlib's own layout would take most of a report's time."""
+    grid: Any = figure.axes[0].get_gridspec()
+    below = 0.25 * legend_rows + 0.2 * bool(legend_rows)
+    width, height = 3.8 * max(2, grid.ncols), 3.1 * grid.nrows + below
+    figure.set_size_inches(width, height)
+    margins = 0.8 / width, (0.55 + below) / height, 1 - 0.25 / width, 1 - 0.35 / height
+    figure.subplots_adjust(*margins, wspace=0.36, hspace=0.41)
 
 
 def curve(panel: Axes, x: Any, y: Any, error: Any, label: str, style: Style) -> None:
@@ -71,7 +82,8 @@ def label_lines(
 
 def with_legend(figure: Figure) -> Figure:
     lines = (line for panel in figure.axes for line in panel.lines)
-    label_lines(figure.legend, lines, loc="outside lower center", ncols=2)
+    label_lines(figure.legend, lines, loc="lower center", ncols=2)
+    _arrange(figure, -(-len(figure.legends[0].get_texts()) // 2))
     return figure
 
 

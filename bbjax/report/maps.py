@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -12,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from bbjax.evaluation.samples import Samples
 
 _MISSING = "0.75"
+_SIDE, _GAP = 2.0, 0.12  # Inches.
 _COLUMNS, _MEMBERS = 4, 3
 _RATES = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)  # In mm/h.
 _RAIN = ListedColormap(
@@ -87,49 +91,67 @@ def member_maps(samples: Samples) -> Figure:
     shown = {label: (v, colours) for label, v in (rows | {f"mean of {count}": mean}).items()}
     if samples.field["channels"][0][2]:
         chance = (one.members > _LIKELY_RATE).mean(0) + 0 * mean
-        shown["chance"] = chance, _linear("Purples", 0, 1, f"of over {_LIKELY_RATE} mm/h")
+        shown["chance"] = chance, _linear("Purples", 0, 1, f"chance of over {_LIKELY_RATE} mm/h")
     else:
         spread = one.members.std(0)
-        shown["spread"] = spread, _linear("Purples", 0, _usual_size(spread, one.truth), unit)
+        shown["spread"] = (
+            spread,
+            _linear("Purples", 0, _usual_size(spread, one.truth), f"spread{unit}"),
+        )
     return _sheet(shown, one.context[0], samples.field["coordinates"])
 
 
 def _sheet(
     rows: Mapping[str, tuple[np.ndarray, _Colours]], context: np.ndarray, known: Mapping[str, Any]
 ) -> Figure:
-    """A column for the last frame seen, then one for each of a few steps."""
+    """A column for the last frame seen, then one for each of a few steps.
+
+    The last row has colours of its own.
+    """
     (horizon, height, width), times = rows["truth"][0].shape, known.get("times")
     steps = np.unique(np.linspace(0, horizon - 1, _COLUMNS).round().astype(int))
-    side = 2.0 * np.clip(height / width, 0.4, 1.4)
-    figure = Figure((2.0 * len(steps) + 3.8, side * len(rows) + 1), layout="compressed")
-    axes = figure.subplots(len(rows), len(steps) + 1, sharex=True, sharey=True)
-    sizes = {"y": height, "x": width}
-    y, x = (known.get(k, {"label": "", "values": np.arange(n)}) for k, n in sizes.items())
-    by_colours: dict[str, tuple[Any, list[Any]]] = {}
-    for panels, (label, (video, colours)) in zip(axes, rows.items(), strict=True):
-        last = context[-1] if label == "truth" else None
-        for panel, frame in zip(panels, [last, *video[steps]], strict=True):
-            panel.tick_params(labelsize=7)
-            if frame is None:
-                panel.set_axis_off()
-                panel.text(0.95, 0.5, label, ha="right", va="center", transform=panel.transAxes)
-                continue
-            look = {"cmap": colours.cmap, "norm": colours.norm, "rasterized": True}
-            image = panel.pcolormesh(x["values"], y["values"], np.ma.masked_invalid(frame), **look)
-        by_colours.setdefault(colours.label, (image, []))[1].extend(panels)
-    for label, (image, panels) in by_colours.items():
-        ticks: Any = {"ticks": _RATES, "format": "{x:g}"} if image.cmap is _RAIN else {}
-        bar = figure.colorbar(image, ax=panels, pad=0.015, aspect=len(panels) * 3, **ticks)
-        bar.set_label(label, parse_math=False, fontsize=9)
-    for panel, step in zip(axes[0], [-1, *steps], strict=True):
-        title = f"truth, step {step + 1}" if step >= 0 else "last seen"
-        panel.set_title(title + (f"\n{times[len(context) + step]}" if times else ""), fontsize=9)
-    for panel in axes.flat:
-        panel.set_box_aspect(side / 2)
-        for axis in (panel.xaxis, panel.yaxis):
-            axis.set_major_locator(MaxNLocator(3))
-    axes[0, 0].set_ylabel(y["label"], parse_math=False, fontsize=8)
-    axes[0, 0].yaxis.set_inverted("y" not in known)
-    for panel in axes[-1, 1:]:
-        panel.set_xlabel(x["label"], parse_math=False, fontsize=8)
+    tall = _SIDE * np.clip(height / width, 0.4, 1.4) + _GAP
+    size = 0.8 + (_SIDE + _GAP) * (len(steps) + 1) + 1.0, 0.5 + tall * len(rows) + 0.5
+    figure, y = Figure(size), known.get("y", {"values": [0]})["values"]
+
+    def place(column: int, row: int, across: float = _SIDE, down: int = 1) -> Axes:
+        corner = 0.8 + (_SIDE + _GAP) * column, 0.5 + tall * (len(rows) - row - down)
+        box: Any = np.divide([corner, (across, tall * down - _GAP)], size).ravel()
+        return figure.add_axes(box, xticks=[], yticks=[])
+
+    look: Any = {"origin": "lower" if y[-1] > y[0] else "upper", "aspect": "auto"}
+    for row, (label, (video, colours)) in enumerate(rows.items()):
+        for column, step in list(enumerate([-1, *steps]))[bool(row) :]:
+            panel = place(column, row)
+            panel.imshow(
+                colours(video[step] if column else context[-1]), interpolation="none", **look
+            )
+            if not row:
+                title = f"truth, step {step + 1}" if column else "last seen"
+                panel.set_title(
+                    title + (f"\n{times[len(context) + step]}" if times else ""), size=9
+                )
+            if column == bool(row):
+                _mark(panel.yaxis, known.get("y"))
+            if row == len(rows) - 1:
+                _mark(panel.xaxis, known.get("x"))
+        middle = (0.5 + tall * (len(rows) - row - 0.5)) / size[1]
+        figure.text(1.4 / size[0], middle, label * bool(row), ha="center", va="center")
+    shades = [colours for _, colours in rows.values()]
+    for colours, count in ((shades[0], len(rows) - 1), (shades[-1], 1)):
+        ticks: Any = {"ticks": _RATES, "format": "{x:g}"} if colours.cmap is _RAIN else {}
+        beside = place(len(steps) + 1, shades.index(colours), 0.12, count)
+        bar = figure.colorbar(ScalarMappable(colours.norm, colours.cmap), beside, **ticks)
+        bar.set_label(colours.label, parse_math=False, size=9)
+        beside.tick_params(labelsize=8)
     return figure
+
+
+def _mark(axis: Axis, known: Mapping[str, Any] | None) -> None:
+    """Round coordinates, at the pixels where they lie."""
+    if known:
+        values = np.asarray(known["values"])
+        ticks = np.asarray(MaxNLocator(4).tick_values(values.min(), values.max()))
+        ticks, order = ticks[(ticks >= values.min()) & (ticks <= values.max())], values.argsort()
+        axis.set_ticks(np.interp(ticks, values[order], order), [f"{t:g}" for t in ticks], size=7)
+        axis.set_label_text(known["label"], parse_math=False, size=8)

@@ -139,7 +139,7 @@ def _curves(results: Runs, logs: Mapping[str, Any]) -> Parts:
     for part, (name, title) in _SPECTRA.items():
         if any("spectra" in found.get(part, {}) for found in results.values()):
             note = "A forecast that is blurred lacks power at short wavelengths."
-            parts[name] = Picture(title, figures.spectra(results, styles, part), note, True)
+            parts[name] = Picture(title, figures.spectra(results, styles, part), note)
     if any("ensemble" in found for found in results.values()):
         parts["calibration"] = Picture(
             "Calibration", ensembles.calibration(results, styles), _BANDS, True
