@@ -86,7 +86,7 @@ def _of_field(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: i
     def forecast(clips: Clips, samples: int | None) -> np.ndarray:
         start = clips.shown[:, : scoring.context]
         future = kept(model.predict_values(start, horizon, seed, samples, clips.inputs))
-        return np.where(never_seen(kept(start)), np.nan, future)
+        return np.where(never_seen(kept(start)) | np.isinf(future), np.nan, future)
 
     clips, members = Clips.of(source, next(videos.groups())[1], 0), _NONE
     if scoring.samples:
