@@ -4,11 +4,13 @@ import dataclasses
 import importlib.util
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
+from bbjax.bars import bar
 from bbjax.config.keys import DataSettings
 from bbjax.datasets.scaling import Channel, Grid, Scale, fitted
 from bbjax.datasets.simulated import Simulated
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 
 HORIZON = 100
 _COUNTS = {"train": 50, "validation": 6, "test": 30}
-_VALIDATION_SEED = 1  # APEBench has no validation set. Its own seeds are 0 and 773.
+_OTHER_SEED = 1  # For validation, which APEBench lacks. Its own seeds are 0 and 773.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,20 +54,40 @@ class APEBench(World):
     ) -> Iterator[Scores]:
         raise UserError("APEBench's trajectories are fixed: train on them, as data.source=apebench")
 
-    def trajectories(self, split: str, size: int) -> np.ndarray:
-        """`[N, T, H, W, C]`, mapped from the cache."""
-        path = cache_folder() / "apebench" / f"{self.scenario}-{size}-{split}.npy"
-        if not path.exists():
-            scenario = self.own_scenario(size, split)
-            log.info("Simulating the %s set of %s into %s.", split, self.scenario, path.parent)
-            with replacing(path) as temporary:
-                made = scenario.get_train_data() if split == "train" else scenario.get_test_data()
+    def trajectories(self, split: str, size: int, count: int) -> list[np.ndarray]:
+        """The first of a split, each `[T, H, W, C]` and mapped from its own file in the cache."""
+        folder = cache_folder() / "apebench" / f"{self.scenario}-{size}"
+        paths = [folder / f"{split}-{number}.npy" for number in range(count)]
+        if lacking := [number for number, path in enumerate(paths) if not path.exists()]:
+            simulate = self._simulator(split, size)
+            log.info("Simulating %d of APEBench's trajectories into %s.", len(lacking), folder)
+            for number in bar(lacking, desc=f"{split} trajectories", leave=False):
+                made = np.moveaxis(np.asarray(simulate(number)), 1, -1)
                 require(np.isfinite(made).all(), f"{self.scenario} diverges at data.size={size}")
-                np.save(temporary, np.ascontiguousarray(np.moveaxis(np.asarray(made), 2, -1)))
-        return np.load(path, mmap_mode="r")  # type: ignore[no-any-return]
+                with replacing(paths[number]) as temporary:
+                    np.save(temporary, np.ascontiguousarray(made))
+        return [np.load(path, mmap_mode="r") for path in paths]
 
-    def own_scenario(self, size: int, split: str = "test", **settings: Any) -> Any:
-        """The package's scenario, with this split as its test set."""
+    def _simulator(self, split: str, size: int) -> Callable[[int], jax.Array]:
+        """The scenario's `produce_data`, one trajectory at a time: twice as fast on a CPU."""
+        scenario = self.own_scenario(size)
+        import exponax
+
+        seed = {"train": scenario.train_seed, "test": scenario.test_seed}.get(split, _OTHER_SEED)
+        steps = scenario.train_temporal_horizon if split == "train" else HORIZON
+        starts = exponax.build_ic_set(
+            scenario.get_ic_generator(),
+            num_points=size,
+            num_samples=_COUNTS[split],
+            key=jax.random.PRNGKey(seed),
+        )
+        stepper = scenario.get_ref_stepper()
+        warm = exponax.repeat(stepper, scenario.num_warmup_steps)
+        run = exponax.rollout(stepper, steps, include_init=True)
+        return jax.jit(lambda number: run(warm(starts[number])))
+
+    def own_scenario(self, size: int, **settings: Any) -> Any:
+        """As the package has it."""
         require(
             importlib.util.find_spec("apebench"), "APEBench needs: pip install 'bbjax[apebench]'"
         )
@@ -73,8 +95,6 @@ class APEBench(World):
 
         names = [name for name in scenario_dict if name != "phy_poisson"]  # That has no time.
         require(self.scenario in names, f"data.scenario must be one of {', '.join(names)}")
-        if split == "validation":
-            settings |= {"test_seed": _VALIDATION_SEED, "num_test_samples": _COUNTS[split]}
         try:
             return scenario_dict[self.scenario](
                 num_spatial_dims=2, num_points=size, test_temporal_horizon=HORIZON, **settings
@@ -97,15 +117,17 @@ class Scenario(Simulated):
             f"APEBench has {HORIZON + 1} frames: leave data.frames, and lower eval.horizon",
         )
         self._data, self.world, self.name = data, world, f"APEBench {world.scenario}"
-        training = world.trajectories("train", data.size)
-        self.frame_shape = training.shape[2:]
-        labels = Trajectories(videos_in(training, "NTHWC"), self.frame_shape).labels
+        training = world.trajectories("train", data.size, _COUNTS["train"])
+        self.frame_shape = training[0].shape[1:]
+        labels = Trajectories(videos_in(training[0], "THWC"), self.frame_shape).labels
         channels = fitted(training, [Channel(*label) for label in labels], "linear")
         self.scale = Scale(channels, grid=Grid(periodic=("y", "x")))
 
     def split(self, name: str, limit: int = 0) -> Trajectories:
-        array = self.world.trajectories(name, self._data.size)[: self.count(name)][: limit or None]
-        return Trajectories(videos_in(array, "NTHWC"), self.frame_shape, scale=self.scale)
+        count = min(limit or self.count(name), self.count(name))
+        arrays = self.world.trajectories(name, self._data.size, count)
+        items = [video for array in arrays for video in videos_in(array, "THWC")]
+        return Trajectories(items, self.frame_shape, scale=self.scale)
 
     def count(self, split: str) -> int:
         return min(self._data.videos_in(split), _COUNTS[split])

@@ -73,7 +73,7 @@ class FilterNet(nn.Module):
         basis = self._basis(padded)
         for number in range(self.blocks):
             x += Block(name=f"block_{number}")(x, basis)
-        last = Mix(9 * down * across * self.channels, nn.initializers.zeros, name="last")
+        last = Mix(9 * down * across * self.channels, nn.initializers.zeros, False, name="last")
         x = sum(self._shifted(jnp.split(last(x), 9)))
         x = x.reshape(down, across, -1, count, *size).transpose(3, 4, 0, 5, 1, 2)
         return x.reshape(count, size[0] * down, size[1] * across, -1)[:, :height, :width]
@@ -83,9 +83,10 @@ class FilterNet(nn.Module):
         moved = []
         for x, steps in zip(nine, itertools.product((-1, 0, 1), repeat=2), strict=True):
             for axis, step, wraps in zip((2, 3), steps, self.wraps, strict=True):
-                x = jnp.roll(x, step, axis)
-                if step and not wraps:
-                    x = x.at[(slice(None),) * axis + (min(step, 0),)].set(0)
+                if step:  # A split has a far cheaper gradient than a roll's slices.
+                    head, tail = jnp.split(x, [step % x.shape[axis]], axis)
+                    kept = (tail, head * wraps) if step > 0 else (tail * wraps, head)
+                    x = jnp.concatenate(kept, axis)
             moved.append(x)
         return moved
 
@@ -99,7 +100,7 @@ class FilterNet(nn.Module):
         even += [(yy - xx) / length**2, 2 * x * y / length**2]
         hidden = jnp.tanh(Mix(_BASIS, name="wave")(jnp.float32(np.stack(even)[:, None])))
         odd = np.stack([y, x, y / length, x / length]).repeat(_BASIS // 4, 0)[:, None]
-        return jnp.concatenate([hidden, jnp.float32(odd) * hidden])
+        return jnp.concatenate([jnp.ones_like(hidden[:1]), hidden[1:], jnp.float32(odd) * hidden])
 
 
 class Block(nn.Module):
@@ -109,12 +110,12 @@ class Block(nn.Module):
     def __call__(self, x: jax.Array, basis: jax.Array) -> jax.Array:
         width, (rows, columns) = len(x), x.shape[2:]
         x = x * jax.lax.rsqrt(1 + jnp.square(x / _BOUND))  # Or products could grow without end.
-        gain = _complex(Mix(width, name="gain")(basis))
-        spectrum = jnp.fft.fft2(_complex(Mix(width, name="mix")(x)), basis.shape[2:])
+        gain = _complex(Mix(width, bias=False, name="gain")(basis))
+        spectrum = jnp.fft.fft2(_complex(Mix(width, bias=False, name="mix")(x)), basis.shape[2:])
         filtered = jnp.fft.ifft2(gain * spectrum)[..., :rows, :columns]
         both = jnp.concatenate([x, filtered.real, filtered.imag])
         value, gate = jnp.split(Mix(2 * width, name="gate")(both), 2)
-        return Mix(width, nn.initializers.zeros, name="out")(value * nn.gelu(gate))
+        return Mix(width, nn.initializers.zeros, False, name="out")(value * nn.gelu(gate))
 
 
 class Mix(nn.Module):
@@ -122,12 +123,15 @@ class Mix(nn.Module):
 
     features: int
     kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+    bias: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", self.kernel_init, (len(x), self.features))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return (product(kernel.T, x.reshape(len(x), -1)) + bias[:, None]).reshape(-1, *x.shape[1:])
+        y = product(kernel.T, x.reshape(len(x), -1))
+        if self.bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,))[:, None]
+        return y.reshape(-1, *x.shape[1:])
 
 
 def _complex(x: jax.Array) -> jax.Array:
