@@ -202,6 +202,31 @@ def footage() -> Rows:
             yield [f"`{clip}`", str(step + 1), *cells]
 
 
+# The best of any network in APEBench's paper (Koehler et al., 2024), read off its plot.
+_APEBENCH = {
+    "diff_ks-32": ("Kuramoto-Sivashinsky, 32 x 32", "0.29"),
+    "diff_ks-160": ("Kuramoto-Sivashinsky", "0.20"),
+    "diff_burgers-160": ("Burgers", "0.052"),
+    "phy_kolm_flow-160": ("Kolmogorov flow", "0.69"),
+    "phy_gs_type-160": ("Gray-Scott", "0.055"),
+    "phy_aniso_diff-160": ("anisotropic diffusion", "0.016"),
+    "diff_burgers-32": ("Burgers, 32 x 32", ""),
+}
+
+
+@table
+def apebench() -> Rows:
+    def cells(name: str) -> tuple[str, str]:
+        runs = [read_json(path) for path in sorted(RESULTS.glob(f"apebench/{name}[-.]*json"))]
+        scores = ", ".join(f"{run['score']:.2g}" if run["score"] else "diverges" for run in runs)
+        seconds = [run["cpu_seconds"] for run in runs if run["cpu_seconds"]]
+        return scores, f"{max(seconds) / 60:.1f}" if seconds else ""
+
+    yield ["", "`emulator:quick`", "CPU min", "APEBench's ResNet", "CPU min", "best published"]
+    for name, (title, published) in _APEBENCH.items():
+        yield [title, *cells(name), *cells(f"resnet-{name}"), published]
+
+
 @table
 def speed() -> Rows:
     cells: dict[str, dict[str, str]] = collections.defaultdict(dict)

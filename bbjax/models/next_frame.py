@@ -58,7 +58,7 @@ class NextFrame(Model):
         frames, inputs = self._standardised(clips, lesson.inputs)
         short_key, noise_key = jax.random.split(lesson.key)
         level, change = self.noise * self.noise_gain.value, self._of_frames(self.change, 5)
-        noisy = frames[:, :-1] + level * change * jax.random.normal(noise_key, frames[:, 1:].shape)
+        noisy = frames[:, :-1] + level * change * _blue_noise(noise_key, frames[:, 1:].shape)
         if context > 1:
             short = jax.random.uniform(short_key, (count, 1)) < _SHORT_SHARE
             times = (jnp.arange(length)[None] - short * (context - 1)).clip(0)
@@ -110,6 +110,16 @@ class NextFrame(Model):
             filled[now] = jnp.where(jnp.isnan(filled[now]), filled[now + 1], filled[now])
         window = jnp.nan_to_num(jnp.stack(filled, 1))
         return {"frames": window, "seen": ~jnp.isnan(filled[-1]), "inputs": inputs[:, -1]}
+
+
+def _blue_noise(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Of variance 1, and mostly at fine scales.
+
+    Instabilities start there, where the data may show nothing. Noise at coarse scales cannot be
+    told from the data, and would only disturb the gradient.
+    """
+    down, across = jax.random.normal(key, (2, *shape))
+    return (down - jnp.roll(down, 1, -3) + across - jnp.roll(across, 1, -2)) / 2
 
 
 def _step(model: NextFrame, carry: Carry, inputs: jax.Array, train: bool) -> tuple[Carry, Any]:

@@ -1,0 +1,96 @@
+"""Makes the APEBench table of docs/simulations.md, and keeps its figures in results/apebench/.
+
+python -m tools.apebench runs/apebench                     # all of it
+python -m tools.apebench runs/apebench --only=diff_ks-32   # the rows whose names start so
+"""
+
+import argparse
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from bbjax.api.studies import read_study
+from bbjax.datasets.apebench import APEBench
+from bbjax.files import read_json, to_json, write_text
+from bbjax.nn.machine import hardware
+from bbjax.runs.folder import Run
+from bbjax.studies.plan import Planned
+from bbjax.studies.runner import commands_left, run_all
+from tools import tables
+
+_RESNET = "Res;26;5;relu"  # About 60,000 parameters, as the networks of APEBench's paper have.
+_RESNET_ROWS = ("diff_ks-32", "diff_burgers-32")
+_SCORE = "nrmse_geometric_mean"
+
+
+def emulator(planned: Planned, workdir: Path) -> dict[str, Any]:
+    """Its time is all that the run's processes took: compiling, training and scoring."""
+    run, before = Run(workdir / planned.name), sum(os.times()[2:4])
+    clock = run.folder / "cpu_seconds.json"
+    if commands_left(planned, run):
+        if run_all([planned], workdir):
+            sys.exit(1)
+        earlier = read_json(clock) if clock.exists() else 0
+        write_text(clock, to_json(earlier + sum(os.times()[2:4]) - before))
+    results, train = run.read_results(), planned.settings.train
+    rollout = results["rollout"]
+    return {key: results[key] for key in ("seed", "parameters", "steps", "best_step")} | {
+        "batch_size": train.batch_size,
+        "noise": run.rows()[-1]["noise"],
+        "cpu_seconds": read_json(clock) if clock.exists() else None,
+        "trajectories": results["protocol"]["videos"],
+        "score": rollout[_SCORE]["mean"],
+        "persistence": results["baselines"]["last_frame"]["rollout"][_SCORE]["mean"],
+        "nrmse": rollout["nrmse"]["by_step"],
+    }
+
+
+def resnet(row: str, steps: int, batch_size: int) -> dict[str, Any]:
+    """By APEBench's own code, with its optimiser and its schedule fitted to the steps."""
+    name, size = row.split("-")
+    optimiser = f"adam;{steps};warmup_cosine;0.0;1e-3;{steps // 5}"
+    scenario = APEBench(name).own_scenario(int(size), optim_config=optimiser, batch_size=batch_size)
+    start, keys = time.process_time(), jax.random.split(jax.random.PRNGKey(0))
+    network = scenario.get_network(_RESNET, keys[0])
+    network = scenario.get_trainer(train_config="one")(network, keys[1], spawn_tqdm=False)[0]
+    errors = np.asarray(scenario.perform_test_rollout(network), float)
+    return {
+        "seed": 0,
+        "parameters": scenario.get_parameter_count(_RESNET),
+        "steps": steps,
+        "batch_size": batch_size,
+        "cpu_seconds": time.process_time() - start,
+        "trajectories": scenario.num_test_samples,
+        "score": float(np.exp(np.log(errors).mean())),
+        "nrmse": errors.tolist(),
+    }
+
+
+def keep(name: str, record: dict[str, Any], output: Path) -> None:
+    record["nrmse"] = [error and float(f"{error:.3g}") for error in record["nrmse"]]
+    write_text(output / f"{name}.json", to_json({"hardware": hardware()} | record, None) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("workdir", type=Path)
+    parser.add_argument("--only", default="")
+    parser.add_argument("--resnet_steps", type=int, default=2500, help="the paper has 10,000")
+    parser.add_argument("--resnet_batch", type=int, default=2, help="the paper has 20")
+    flags, output = parser.parse_args(), tables.RESULTS / "apebench"
+    for planned in read_study("apebench", {})[1]:
+        if planned.name.startswith(flags.only):
+            keep(planned.name, emulator(planned, flags.workdir), output)
+    for row in _RESNET_ROWS:
+        if (name := f"resnet-{row}").startswith(flags.only):
+            keep(name, resnet(row, flags.resnet_steps, flags.resnet_batch), output)
+    print(tables.markdown(tables.apebench()))
+
+
+if __name__ == "__main__":
+    main()
