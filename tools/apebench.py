@@ -16,6 +16,7 @@ import numpy as np
 
 from bbjax.api.studies import read_study
 from bbjax.datasets.apebench import APEBench
+from bbjax.datasets.opening import open_dataset
 from bbjax.files import read_json, to_json, write_text
 from bbjax.nn.machine import hardware
 from bbjax.runs.folder import Run
@@ -33,6 +34,9 @@ def emulator(planned: Planned, workdir: Path) -> dict[str, Any]:
     run, before = Run(workdir / planned.name), sum(os.times()[2:4])
     clock = run.folder / "cpu_seconds.json"
     if commands_left(planned, run):
+        dataset = open_dataset(planned.settings)  # Simulating is no part of that time.
+        dataset.split("validation", planned.settings.train.validation_videos)
+        dataset.split("test", planned.settings.eval.videos)
         if run_all([planned], workdir):
             sys.exit(1)
         earlier = read_json(clock) if clock.exists() else 0
@@ -80,10 +84,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--only", default="")
+    parser.add_argument("--trajectories", default="0", help="of the test set; 0 is all 30")
     parser.add_argument("--resnet_steps", type=int, default=2500, help="the paper has 10,000")
     parser.add_argument("--resnet_batch", type=int, default=2, help="the paper has 20")
     flags, output = parser.parse_args(), tables.RESULTS / "apebench"
-    for planned in read_study("apebench", {})[1]:
+    for planned in read_study("apebench", {"eval.videos": flags.trajectories})[1]:
         if planned.name.startswith(flags.only):
             keep(planned.name, emulator(planned, flags.workdir), output)
     for row in _RESNET_ROWS:

@@ -67,12 +67,12 @@ def base_config(model: str | type, variant: str = "", **sections: Mapping[str, A
 
 def _one_step_recipe(config: ConfigDict, variant: str) -> None:
     """All networks inside `next_frame` train alike, so that their scores can be compared."""
-    steps, batch_size = (4000, 2) if variant else (20_000, 4)
+    steps, batch_size = (5000, 1) if variant else (20_000, 4)
     config.train.update(steps=steps, batch_size=batch_size, horizon=1, regime="blind")
-    config.train.update(optimizer="soap", learning_rate=0.005, warmup_steps=50, decay_fraction=0.8)
+    config.train.update(optimizer="soap", learning_rate=0.004, warmup_steps=50, decay_fraction=0.8)
     config.train.update(clip_norm=1.0, average=0.99, by_change=True, log_every=100)
     config.train.update(validation_videos=16, context=config.model.get_ref("window"))
-    config.train.checkpoint_every = (config.train.get_ref("steps") + 7) // 8
+    config.train.checkpoint_every = (config.train.get_ref("steps") + 4) // 5
     config.eval.update(context=config.model.get_oneway_ref("window"), long_videos=4, long_steps=200)
     config.name = config.model.get("network", "").replace(":", ".").rpartition(".")[2]
 

@@ -66,9 +66,9 @@ class Model(nn.Module):
         """Reads true frames into a carry: any pytree. A model that samples keeps `key` in it."""
         raise NotImplementedError
 
-    def read_member(self, context: jax.Array, key: jax.Array) -> Carry:
+    def read_member(self, context: jax.Array, key: jax.Array, *inputs: jax.Array) -> Carry:
         """`read` for one member of an ensemble, if `read` itself leads to a best guess."""
-        return self.read(context, key)
+        return self.read(context, key, *inputs)
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
         """Predicts the next `steps` frames, and returns the carry from which to go on."""
