@@ -1,4 +1,4 @@
-"""`emulator:quick` on APEBench's scenarios in two dimensions, with the same settings on all.
+"""`emulator:quick` on APEBench's scenarios in two dimensions. Only the steps differ, by grid.
 
     bbjax study --config=apebench
 
@@ -14,6 +14,7 @@ _SCENARIOS = (
     *(("diff_ks", 32), ("diff_burgers", 32), ("diff_ks", 160), ("diff_burgers", 160)),
     *(("phy_kolm_flow", 160), ("phy_gs_type", 160), ("phy_aniso_diff", 160)),
 )
+_LARGE_STEPS = 3000  # A step on the full grid costs five times as much.
 _SCORING = {"eval.videos": 0, "eval.window_stride": 100, "eval.long_videos": 0}
 
 
@@ -26,7 +27,8 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
             "name": f"{scenario}-{size}",
             "config": config,
             "overrides": {"data.source": "apebench", "data.scenario": scenario, "data.size": size}
-            | {"train.validation_videos": 2, **_SCORING},
+            | {"train.validation_videos": 2, **_SCORING}
+            | ({"train.steps": _LARGE_STEPS} if size > 32 else {}),
             "seeds": range(3 if (scenario, size) == _SCENARIOS[0] and not variant else 1),
             "groups": [f"{scenario}-{size}"],
         }
