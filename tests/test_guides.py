@@ -1,146 +1,170 @@
-"""Runs the code in the guides, with smaller numbers."""
+"""Runs the code in the manual, with smaller numbers."""
 
 import json
 import re
 import runpy
 import shlex
-import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import xarray as xr
 from PIL import Image
 
+import bbjax
 from bbjax.api.configs import bundled_configs, load_settings
+from bbjax.datasets.catalog import BUILT_IN
 from bbjax.datasets.io.reader import read_videos
 from bbjax.datasets.io.writer import Piece, write_videos
 from bbjax.main import parse
-from tests.helpers import ROOT, drifting, flags, results
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+from tests.helpers import ROOT, drifting, results, rows, weather
+from tools.tables import PAGES
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+def blocks(page, language=r"\w+"):
+    return re.findall(rf"```({language})\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def commands(code):
+    lines = code.replace("\\\n", " ").splitlines()
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
-def follow(guide, cli, smaller, report=True):
-    page = ROOT / "docs" / guide
-    for code in blocks(page, "python"):
-        Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
-    warnings = ""
-    for program, *words in commands(page):
-        words = [part for word in words for part in smaller.get(word, word).split()]
-        if program == "bbjax":
-            warnings += cli(*words, report=report).err
-        else:
-            subprocess.run([sys.executable, *words], check=True)
-    return warnings
+def follow(guide, cli, smaller, report=False):
+    """Runs a page in this process, with each text of `smaller` replaced. Returns its variables.
+
+    A block that starts with a file's name is saved as that file.
+    """
+    found, names = blocks(ROOT / "docs" / guide), {"__name__": "__main__"}
+    for old, new in smaller.items():
+        assert any(old in code for _, code in found), old
+        found = [(language, code.replace(old, new)) for language, code in found]
+    saved = {code: re.match(r"# (\w+\.py)\n", code) for _, code in found}
+    for code in filter(saved.get, saved):
+        Path(saved[code][1]).write_text(code, encoding="utf-8")
+    for language, code in found:
+        if language == "python" and not saved[code]:
+            exec(code, names)
+        for program, *words in commands(code) if language == "sh" else ():
+            if program == "bbjax":
+                cli(*words, report=report)
+            else:
+                with mock.patch.object(sys, "argv", words):
+                    script = words[0] if Path(words[0]).exists() else ROOT / words[0]
+                    names |= runpy.run_path(str(script), run_name="__main__")
+    return names
 
 
-def test_from_digits_to_a_forecast(cli):
-    brief = flags(
-        train={"steps": 30, "batch_size": 4, "validation_videos": 4},
-        eval={"videos": 4, "long_videos": 0},
-    )
-    warnings = follow("your-videos.md", cli, {"--config.train.steps=3000": " ".join(brief)})
-    scores = results(Path("runs/digits"))
-    last_frame = scores["baselines"]["last_frame"]
-    assert scores["one_step"]["mse"]["mean"] < last_frame["one_step"]["mse"]["mean"]
-    page = Path("runs/digits/report/index.html").read_text(encoding="utf-8")
-    assert "copy of the last frame" not in warnings + page and "ConvLSTM (published)" in page
-    with Image.open("next.gif") as future:
-        assert future.n_frames == 10
-
-
-def test_from_radar_files_to_a_netcdf_forecast(cli):
-    brief = ["steps=2", "optimizer=adam", "batch_size=1"]
+def test_the_quickstart(cli, monkeypatch):
+    wandb = mock.MagicMock()
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    small = "--config.data.source=simulate --config.data.size=12 --config.eval.long_videos=0"
+    keys = {"data.source": "simulate", "data.size": 12, "eval.long_videos": 0}
     smaller = {
-        "--config=nowcast:tune": "--config=nowcast:tune --config.train."
-        + " --config.train.".join(brief)
+        "--config=steady:smoke": f"--config=steady:smoke {small}",
+        "--config=steady:quick": f"--config=steady:smoke {small}",
+        "num_videos=200": "num_videos=20, size=12",
+        '{"train.steps": 500}': '{"eval.long_videos": 0}, report=False',
+        '"runs/d"': f'"runs/d", overrides={keys}, report=False',
+        '"steady:quick"': '"steady:smoke"',
     }
-    smaller["--workdir=runs/radar"] = "--workdir=runs/radar --config.eval.samples=0"
-    follow("radar.md", cli, {"192": "32"} | smaller, report=False)
-    best, members = (xr.load_dataset(name).rain for name in ("next.nc", "members.nc"))
-    assert best.units == "mm/h" and best.time[-1] == np.datetime64("2026-06-01T16:55")
-    assert members.dims == ("member", "time", "y", "x") and members.std("member").mean() > 0.01
-    scores = results(Path("runs/radar"))
-    ours, still = (s["rollout"]["rain mae"] for s in (scores, scores["baselines"]["last_frame"]))
-    assert ours["mean"] < still["mean"]
+    assert follow("quickstart.md", cli, smaller)["future"].shape == (1, 20, 12, 12, 1)
+    with Image.open("next.gif") as future:
+        assert future.n_frames == 50
+    assert Path("report/index.html").exists()
+    logged = wandb.init().__enter__().log.call_args_list
+    assert [(call.kwargs["step"], call.args[0]["loss"]) for call in logged] == [
+        (row["step"], row["loss"]) for row in rows(Path("runs/d"))
+    ]
 
 
-def test_from_a_movie_to_a_forecast_movie(cli):
+def test_from_a_movie_and_from_netcdf_to_their_forecasts(cli):
     frames = drifting(1, 72, 32, 64, 3) / 255
     write_videos(Path("street.mp4"), frames.shape, [Piece(0, 0, frames)])
-    smaller = {"--config=flow:quick": "--config=flow:smoke"}
-    smaller["--config.data.resize=136,320"] = "--config.data.resize=16,32"
-    follow("footage.md", cli, smaller, report=False)
+    weather(40).to_netcdf("weather.nc")
+    follow("data.md", cli, {"flow:quick": "flow:smoke", "136,320": "16,32"})
     scores = results(Path("runs/street"))
     still = scores["baselines"]["last_frame"]["one_step"]["mse"]["mean"]
     assert scores["one_step"]["mse"]["mean"] < 0.9 * still
     assert read_videos("next.mp4").read().shape == (1, 10, 16, 32, 3)
+    future = xr.load_dataset("next.nc").temperature
+    assert future.units == "K" and future.time[-1] == np.datetime64("2026-05-01T03:45")
 
 
-def test_a_model_in_one_file_and_one_config(cli):
-    config = "--config=two_frames_config.py"
-    follow("add-a-model.md", cli, {f"{config}:quick": f"{config}:smoke"}, report=False)
-    scores = json.loads(Path("runs/two_frames/results-balls=2.json").read_text())
+def test_a_function_is_scored_as_the_baseline_that_it_copies(cli):
+    keys = {"eval.videos": 2, "eval.window_stride": 29, "eval.long_videos": 0}
+    keys["data.source"] = "simulate"
+    smaller = {
+        "--config.eval.videos=96": " ".join(f"--config.{k}={v}" for k, v in keys.items()),
+        '"runs/mine")': f'"runs/mine", overrides={keys}, report=False)',
+    }
+    scores = follow("evaluation.md", cli, smaller)["results"]
+    assert scores["rollout"]["mse"] == scores["baselines"]["last_frame"]["rollout"]["mse"]
+    assert "my_model" in Path("report/index.html").read_text(encoding="utf-8")
+
+
+def test_a_network_a_model_a_dataset_a_metric_and_a_study_from_outside(cli, monkeypatch):
+    monkeypatch.setenv("STEPS", "100")
+    small = {"source": "simulate", "size": 12}
+    smaller = {
+        '"quick", train=train': f'"smoke", train=train, data={small}',
+        "variant, train=recipe": f"variant, train=recipe, data={small}",
+        "optimizer=optax": "report=False, optimizer=optax",
+        ".py:quick": ".py:smoke",
+        "--workdir=runs/two_frames": "--workdir=runs/guide",  # The example has that folder.
+    }
+    names = follow("extending.md", cli, smaller)
+    trained, plain = results(Path("runs/two_frames")), names["plain"]
+    assert trained["rollout"]["mse"]["mean"] < plain["rollout"]["mse"]["mean"]
+    assert names["run"].results["config"]["train"]["optimizer"] == "custom"
+    scores = json.loads(Path("runs/guide/results-balls=2.json").read_text())
     assert scores["parameters"] == (25 * 2 + 1) * 16 + (9 * 16 + 1) * 16 + 17
 
-
-def test_a_world_and_a_metric_from_outside(cli):
-    config = "--config=stripes_config.py"
-    follow("add-a-world.md", cli, {f"{config}:quick": f"{config}:smoke"})
     scores = results(Path("runs/stripes"))
-    assert scores["oracle"]["rollout"]["mse"]["mean"] < 1e-3
+    faster = json.loads(Path("runs/stripes/results-shift=2.json").read_text())
+    assert max(found["oracle"]["rollout"]["mse"]["mean"] for found in (scores, faster)) < 1e-3
     blank = scores["baselines"]["blank"]["rollout"]
     assert blank["contrast_lost"]["mean"] == pytest.approx(8**-0.5, abs=0.01)
     assert blank["worst_pixel"]["mean"] == pytest.approx(1, abs=0.1)
-    page = Path("runs/stripes/report/index.html").read_text(encoding="utf-8")
-    assert all(text in page for text in ("20-step contrast lost", "1-step worst pixel", "oracle"))
-    assert "ball" not in re.sub(r'"data:.*?"', "", page)
-    faster = json.loads(Path("runs/stripes/results-shift=2.json").read_text())
     copied = [found["baselines"]["last_frame"]["one_step"]["mse"] for found in (scores, faster)]
     assert copied[1]["mean"] > 2 * copied[0]["mean"]
-    assert faster["oracle"]["rollout"]["mse"]["mean"] < 1e-3
-
-
-def test_the_example_trains_scores_and_compares(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("STEPS", "100")
-    names = runpy.run_path(str(ROOT / "examples/compare_models.py"), run_name="__main__")
-    trained, plain = (r["rollout"]["mse"]["mean"] for r in (names["run"].results, names["plain"]))
-    assert trained < plain
-    assert "carry_on" in Path("report/index.html").read_text(encoding="utf-8")
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
-    for program, *words in commands(page):
-        flags = parse(words) if program == "bbjax" else None
-        if flags and flags.command == "train" and ".py" not in flags.config:
-            load_settings(flags.config, flags.overrides)
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / link).exists(), link
-
-
-def test_every_config_key_is_documented():
-    text = (ROOT / "docs" / "configs.md").read_text(encoding="utf-8")
-    settings = [
-        *map(load_settings, bundled_configs()),
-        load_settings("steady", {"data.source": "mixed"}),
-    ]
-    keys = {key for one in settings for key in one.flat()}
-    assert [key for key in keys if f"`{key}`" not in text] == []
+    page = bbjax.compare(["runs/stripes"], "page").read_text(encoding="utf-8")
+    assert all(text in page for text in ("contrast lost", "worst pixel", "oracle"))
+    assert "ball" not in re.sub(r'"data:.*?"', "", page)
 
 
 def test_the_readmes_python_prints_about_steadys_error(capsys):
-    exec(blocks(ROOT / "README.md", "python")[0])
+    exec(blocks(ROOT / "README.md", "python")[0][1])
     assert 1 < float(capsys.readouterr().out) < 12
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_name_real_keys(page):
+    text = page.read_text(encoding="utf-8")
+    inline = [line.replace("\n", " ") for line in re.findall(r"`(bbjax \w+ --[^`]+)`", text)]
+    whole = [line for line in inline if re.search("--(config|workdir)=[a-z]", line)]
+    for program, *words in commands("\n".join([*(code for _, code in blocks(page, "sh")), *whole])):
+        flags = parse(words) if program == "bbjax" and "--help" not in words else None
+        if flags and flags.command == "train" and ".py" not in flags.config:
+            load_settings(flags.config, flags.overrides)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], link
+
+
+def test_the_reference_has_every_config_key_and_no_other():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    settings = [load_settings(name) for name in bundled_configs()]
+    settings += [load_settings("steady", {"data.source": name}) for name in BUILT_IN]
+    keys = {key for one in settings for key in one.flat() if "." in key}
+    tables = text[text.index("## Config keys") : text.index("## A run's folder")]
+    assert set(re.findall(r"`((?:data|train|eval|model)\.\w+)`", tables)) == keys

@@ -47,7 +47,7 @@ def require_preparation(prefix: str, resize: tuple[int, ...], every: int) -> Non
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
-    """The `data.*` keys. The defaults are the paper's dataset; docs/configs.md explains each.
+    """The `data.*` keys. The defaults are the paper's dataset; docs/reference.md has them.
 
     Attributes:
         options: The keys that the world adds. They read as attributes too.

@@ -1,6 +1,6 @@
 """`layered`: splits the context into sliding layers, and learns how each goes on.
 
-docs/digits.md says what the fixed rule does, and what the network.
+docs/models.md says what the fixed rule does, and what the network.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""`steady`: a small U-Net over the last few frames. docs/steady.md says why it holds."""
+"""`steady`: a small U-Net over the last few frames. docs/models.md says why it holds."""
 
 import itertools
 from typing import NamedTuple
