@@ -43,6 +43,8 @@ def test_the_scale_is_the_training_splits_and_scores_are_in_units(trained):
     rain = dataset.rain[-8:].coarsen(x=2, y=2).reduce(np.mean).to_numpy().reshape(2, 4, 16, 16)
     expected = np.sqrt(np.nanmean(np.square(rain[:, 2:] - rain[:, 1:2])))
     assert still["rain rmse"]["mean"] == pytest.approx(expected, rel=1e-4)
+    heat = np.square(still["temperature rmse"]["mean"] / 45)  # The scale is so many kelvin wide.
+    assert 450 * heat < still["mse"]["mean"] < rollout["mse"]["mean"]
     assert still["rain rmse"]["standard_error"] > 0 and "temperature csi 1" not in still
     page = (run.folder / "report/index.html").read_text(encoding="utf-8")
     assert all(text in page for text in ("temperature RMSE (K)", "rain CSI at 1", "optical flow"))

@@ -13,8 +13,9 @@ from bbjax.datasets.scaling import Scale
 from bbjax.errors import require
 from bbjax.evaluation.forecasters import failed_frames, failures
 from bbjax.metrics.averages import finite_mean, mean_and_error, with_steps
-from bbjax.metrics.base import MetricFunction, MetricSet, Scores
+from bbjax.metrics.base import Metric, MetricFunction, MetricSet, Scores
 from bbjax.metrics.field_set import FieldMetrics
+from bbjax.metrics.pixels import mse
 
 Functions = Mapping[str, MetricFunction]
 
@@ -25,7 +26,7 @@ class Scorer:
     """A dataset's metrics and a user's.
 
     Attributes:
-        scale: A field's, by which a forecast is seen to have diverged.
+        scale: A field's, by which a forecast is seen to have diverged, and on which `mse` is taken.
         overlap: How many clips in a row share frames.
     """
 
@@ -37,6 +38,9 @@ class Scorer:
         overlap: int = 1,
     ) -> None:
         self.metrics, self.scale, self.overlap = metrics, scale, overlap
+        self._averaged = [*metrics.averaged, *["mse"] * bool(scale)]
+        if scale:
+            metrics.declared.metrics["mse"] = Metric("MSE", "paper's unit, of scaled values")
         names = [*metrics.declared.metrics, *metrics.functions, *(functions or {})]
         names += ["failed", "failed_videos", "spectra"]
         twice = sorted({name for name in names if names.count(name) > 1})
@@ -52,6 +56,8 @@ class Scorer:
             usable = np.isfinite(predicted) & ~failed[..., None, None, None]
             predicted = np.where(usable, predicted, 0)
         scores = self.metrics.score(predicted, truth, facts)
+        if self.scale:
+            scores["mse"] = mse(self.scale.to_unit(predicted), self.scale.to_unit(truth))
         for name, function in self.functions.items():
             scores[name] = np.asarray(function(predicted, truth), float)
             require(
@@ -59,7 +65,7 @@ class Scorer:
                 f"the metric {name} must give one number for each frame, {failed.shape}, "
                 f"not {scores[name].shape}",
             )
-        for name in (*self.metrics.averaged, *self.functions):
+        for name in (*self._averaged, *self.functions):
             scores[name] = np.where(failed, np.nan, scores[name])
             counts = scores.get(f"{name} counts", ~missing.all((2, 3, 4)))
             scores[f"{name} counts"] = counts | failed
@@ -71,7 +77,7 @@ class Scorer:
         A mean over a failed frame has no value: leaving the frame out would reward the failure.
         """
         summary: dict[str, Any] = {}
-        for name in (*self.metrics.averaged, *self.functions):
+        for name in (*self._averaged, *self.functions):
             values = np.where(np.isnan(scores[name]), np.inf, scores[name])
             values = np.where(scores[f"{name} counts"], values, np.nan)
             parts = (mean_and_error(v, self.overlap) for v in (finite_mean(values, 1), values))
