@@ -130,7 +130,7 @@ def test_what_is_unclear_is_refused_with_its_cause(holed, tmp_path):
         ("twice.nc", "rain"): "is there twice",
         ("nameless.nc", "rain"): "name them time, y and x, or give --layout=THW",
         ("cut.nc", "rain"): "damaged",
-        ("moved", "rain"): "the grid of a.nc",
+        ("moved", "rain"): "the grid of b.nc",
     }
     for (name, key), cause in causes.items():
         with pytest.raises(UserError, match=cause):

@@ -81,7 +81,7 @@ def opened(write, folder):
     for number, (time, codes) in enumerate(zip(TIMES, CODES, strict=True)):
         write(folder / f"scan{9 - number}", time, codes)
     field = open_files(folder, request_for(DataSettings(), "--")).as_field()
-    data = field.items[0].data
+    data = field.items[0].coords
     assert data.time.values.astype("M8[s]").tolist() == TIMES and data.y[0] > data.y[-1]
     assert field.items[0].pixel_km == pytest.approx(1, rel=1e-3) and "crs_wkt" in data.crs.attrs
     return field.raw()[0, ..., 0] * field.channels[0].rain_rate

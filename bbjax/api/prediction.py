@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from bbjax.config.keys import MAX_DECODED_BYTES, MAX_HORIZON, DataSettings, require_preparation
+from bbjax.config.keys import MAX_DECODED_BYTES, MAX_HORIZON, require_preparation
 from bbjax.datasets.io import writer
 from bbjax.errors import require
 from bbjax.files import local_path, replacing
@@ -33,21 +33,18 @@ def predict_file(
     is_netcdf = output.suffix.lower() == ".nc"
     require(1 <= horizon <= MAX_HORIZON, f"--horizon must be from 1 to {MAX_HORIZON:,}")
     require(context is None or context >= 1, "--context must be at least 1")
-    require_preparation(
-        "--", reading["resize"] or (), 1 if reading["every"] is None else reading["every"]
-    )
+    every = 1 if reading["every"] is None else reading["every"]
+    require_preparation("--", reading["resize"] or (), every)
     require(
         not thresholds or (is_netcdf and (samples or 0) > 1),
         "--thresholds needs an --output in .nc, and --samples of 2 or more to count chances in",
     )
     predictor = open_trained(model, builtin_only).predictor()
-    own = predictor.origin.recipe.settings.data
-    usual = {key: getattr(own, key) for key in ("resize", "every", "grey", "missing", "zr")}
-    data = DataSettings(**usual | {key: value for key, value in reading.items() if value})
+    data = forecasting.settings_for(predictor, **reading)
     forecast = forecasting.planned(predictor, source, data, context, horizon, seed, samples)
     contexts, shape = forecast.contexts, forecast.shape
     # Only NetCDF can say that it is a forecast, and only fields are asked.
-    is_marked = is_netcdf and contexts.items[0].data is not None
+    is_marked = is_netcdf and contexts.items[0].coords is not None
     require(
         is_marked or not (source.is_dir() and output.resolve().is_relative_to(source.resolve())),
         "--output would overwrite or join --input, and be read as observed: put it elsewhere",
@@ -73,9 +70,7 @@ def _write_netcdf(forecast: forecasting.Forecast, output: Path, thresholds: str)
     with replacing(output) as temporary:
         dataset = forecast.labelled()
         if scale and thresholds:
-            factors = forecasting.depth_factors(forecast.contexts)
-            channels = [
-                c._replace(hours=c.hours * f) for c, f in zip(scale.channels, factors, strict=True)
-            ]
+            pairs = zip(scale.channels, forecast.depth_factors(), strict=True)
+            channels = [own._replace(hours=own.hours * factor) for own, factor in pairs]
             dataset = writing.with_chances(dataset, channels, levels)
         writing.write_netcdf(dataset, temporary, output)

@@ -33,7 +33,7 @@ def score_files(
 ) -> dict[str, Any]:
     """`data` says how to read both."""
     pair = _opened(local_path(predicted), local_path(truth), data)
-    is_field = pair[1].is_field or pair[0].items[0].data is not None
+    is_field = pair[1].is_field or pair[0].items[0].coords is not None
     if thresholds or (is_field and not any((data.range, *own_ranges))):
         fields = [one.as_field() for one in pair]
         for one, field in zip(pair, fields, strict=True):

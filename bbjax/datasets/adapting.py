@@ -3,14 +3,24 @@
 import dataclasses
 import logging
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from bbjax.datasets import units
-from bbjax.datasets.scaling import PIXEL_SIZE, RESOLUTION, TIME_STEP, Channel, Grid, Scale
+from bbjax.datasets.scaling import (
+    PIXEL_SIZE,
+    RESOLUTION,
+    RUNNING_TOTAL,
+    TIME_STEP,
+    Channel,
+    Grid,
+    Scale,
+    variables_of,
+)
 from bbjax.datasets.trajectories import Trajectories, Trajectory
-from bbjax.errors import require
+from bbjax.errors import UserError, require
 
 log = logging.getLogger(__name__)
 
@@ -20,13 +30,34 @@ _FAR, _FAR_WITH_NO_UNIT = 3.0, 0.5  # Beyond a model's range, in widths of that 
 
 def adapted(scale: Scale, channels: Sequence[Channel], where: str, flag: str = "--") -> Scale:
     """The same mapping, for channels of other names and units. One with no unit has the model's."""
-    names, wanted = ([channel.name for channel in c] for c in (channels, scale.channels))
     require(
-        len(names) == len(wanted) and (names == wanted or sorted(names) != sorted(wanted)),
-        f"the model takes the channels {', '.join(wanted)}, but {where} has {', '.join(names)}",
+        are_alike(channels, scale.channels),
+        f"the model takes the channels {names_of(scale.channels)}, but {where} has "
+        + names_of(channels),
     )
     pairs = zip(scale.channels, channels, strict=True)
     return dataclasses.replace(scale, channels=tuple(_in_unit(*p, where, flag) for p in pairs))
+
+
+def with_inputs(scale: Scale, inputs: Sequence[Channel], where: str, flag: str) -> Scale:
+    """The same mapping, for these of its inputs in their own units."""
+    known = [c for c in scale.inputs if variables_of([c])[0] in variables_of(inputs)]
+    require(
+        names_of(known) == names_of(inputs),
+        f"the model takes the inputs {names_of(known)}, but {where} has {names_of(inputs)}",
+    )
+    own = {old: _in_unit(old, new, where, flag) for old, new in zip(known, inputs, strict=True)}
+    return dataclasses.replace(scale, inputs=tuple(own.get(c, c) for c in scale.inputs))
+
+
+def are_alike(ours: Sequence[Channel], theirs: Sequence[Channel]) -> bool:
+    """Other names may stand for the same things, but not in another order, or on other levels."""
+    same_variables = sorted(variables_of(ours)) == sorted(variables_of(theirs))
+    return len(ours) == len(theirs) and (names_of(ours) == names_of(theirs) or not same_variables)
+
+
+def names_of(channels: Sequence[Channel]) -> str:
+    return re.sub(r"\.0\b", "", ", ".join(channel.name for channel in channels))  # 500.0 is 500.
 
 
 def conversion(source: Channel, target: Channel) -> tuple[float, float] | None:
@@ -34,6 +65,8 @@ def conversion(source: Channel, target: Channel) -> tuple[float, float] | None:
     if not (source.unit and target.unit):
         return 1.0, 0.0
     if any(c.rain or units.is_rain(c.name, c.unit) for c in (source, target)):
+        if source.hours * target.hours < 0:
+            return None
         rates = [units.rain_rate(c.unit, c.hours) for c in (source, target)]
         depths = [units.rain_rate(c.unit, 1) * units.is_depth(c.unit) for c in (source, target)]
         if all(rates) or all(depths):
@@ -43,15 +76,16 @@ def conversion(source: Channel, target: Channel) -> tuple[float, float] | None:
 
 
 def _in_unit(known: Channel, channel: Channel, where: str, flag: str) -> Channel:
-    found = conversion(known, channel)
-    unclear = units.is_depth(channel.unit) and known.rain_rate
-    require(
-        found,
-        f"{where} has {channel.name} in {channel.unit}, but the model takes {known.unit}: "
-        + ("a depth needs one period, from time bounds or a time step" if unclear else "convert it")
-        + f", or choose another variable with {flag}key",
-    )
-    assert found
+    if (found := conversion(known, channel)) is None:
+        remedy = "convert it"
+        if units.is_depth(channel.unit) and known.rain_rate:
+            remedy = "a depth needs one period, from time bounds or a time step"
+        if channel.hours == RUNNING_TOTAL:
+            remedy = "it adds up from a start, so take its differences in time"
+        raise UserError(
+            f"{where} has {channel.name} in {channel.unit}, but the model takes {known.unit}: "
+            f"{remedy}, or choose another variable with {flag}key"
+        )
     if not channel.unit:
         return known
     low, high = (found[0] * end + found[1] for end in (known.low, known.high))
@@ -103,11 +137,11 @@ def require_known_grid(scale: Scale, data: Trajectories, every: int, where: str,
 
 def require_one_step(data: Trajectories, where: str, flag: str) -> None:
     grids = sorted({item.grid for item in data.items if item.grid.step})
-    require(
-        not grids or math.isclose(grids[0].step, grids[-1].step, rel_tol=_ALIKE),
-        f"{where} mixes time steps from {grids and step_in_words(grids[0])} to "
-        f"{grids and step_in_words(grids[-1])}: keep one, or add '{TIME_STEP}' to {flag}inputs",
-    )
+    if grids and not math.isclose(grids[0].step, grids[-1].step, rel_tol=_ALIKE):
+        raise UserError(
+            f"{where} mixes time steps from {step_in_words(grids[0])} to "
+            f"{step_in_words(grids[-1])}: keep one, or add '{TIME_STEP}' to {flag}inputs"
+        )
 
 
 def _ratio(first: float, first_unit: str, second: float, second_unit: str) -> float:
@@ -160,9 +194,6 @@ def with_resolution(
 
     given = [np.array([value(item.grid, name) for name in names]) for item in items]
     if assumed:
-        log.warning(
-            "%s is taken to have %s, as it gives none in such units.",
-            where,
-            " and ".join(sorted(assumed)),
-        )
+        usual_ones = " and ".join(sorted(assumed))
+        log.warning("%s is taken to have %s, as it gives none in such units.", where, usual_ones)
     return [dataclasses.replace(item, given=own) for item, own in zip(items, given, strict=True)]

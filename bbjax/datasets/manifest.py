@@ -41,12 +41,8 @@ class Manifest:
     @classmethod
     def of(cls, videos: Trajectories, spans: Spans, inherited: dict[str, str]) -> "Manifest":
         names, digests = ([getattr(v, key) for v in videos.items] for key in ("name", "digest"))
-        seen = {
-            split: packed(
-                videos.items[n].span(start, length).marks for n, start, length in spans[split]
-            )
-            for split in SPLITS[:2]
-        }
+        spanned = {s: [videos.items[n].span(*span) for n, *span in spans[s]] for s in SPLITS[:2]}
+        seen = {split: packed(item.marks for item in items) for split, items in spanned.items()}
         return cls(names, digests, spans, videos.kind, videos.value_range, seen, inherited)
 
     @classmethod
@@ -58,15 +54,8 @@ class Manifest:
 
     def changes(self, videos: Trajectories) -> str:
         """In words; empty if these are the same videos, whatever their names and their order."""
-        then, now = (
-            collections.Counter(self.digests),
-            collections.Counter(v.digest for v in videos.items),
-        )
-        gone = {
-            n
-            for n, digest in zip(self.names, self.digests, strict=True)
-            if then[digest] > now[digest]
-        }
+        then, now = map(collections.Counter, (self.digests, [v.digest for v in videos.items]))
+        gone = {n for n, own in zip(self.names, self.digests, strict=True) if then[own] > now[own]}
         new = {video.name for video in videos.items if now[video.digest] > then[video.digest]}
         kinds = {"changed": gone & new, "added": new - gone, "removed": gone - new}
         return "; ".join(f"{kind}: {_some(names)}" for kind, names in kinds.items() if names)
@@ -89,11 +78,8 @@ class Manifest:
 
     def seen_before(self, split: str, own: bool = True) -> np.ndarray:
         """The marks of the frames that would make a score on this split too good."""
-        earlier = SPLITS[: SPLITS.index(split)]
-        texts = [
-            known.get(s, "") for known in (self.inherited, self.seen)[: 1 + own] for s in earlier
-        ]
-        return np.concatenate([unpacked(text) for text in texts])
+        earlier, kinds = SPLITS[: SPLITS.index(split)], [self.inherited, *[self.seen] * own]
+        return np.concatenate([unpacked(known.get(s, "")) for known in kinds for s in earlier])
 
     def bequest(self) -> dict[str, str]:
         """What a run that starts from these weights inherits."""
@@ -110,7 +96,7 @@ def marked(hashes: list[int], dates: np.ndarray | None) -> np.ndarray:
 
 
 def are_blank(marks: np.ndarray) -> np.ndarray:
-    return marks >> _DATE_BITS == BLANK  # type: ignore[no-any-return]
+    return np.asarray(marks >> _DATE_BITS == BLANK)
 
 
 def are_among(marks: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -66,11 +66,8 @@ def open_dataset(
     borrowed = start.scale if start and not (data.scale or data.range) else None
     known, manifest = (run.scale, run.manifest) if run else (borrowed, None)
     opened = _read(data, arrays, known)
-    fit = (
-        ""
-        if known or data.range or data.scale == "none"
-        else data.scale or "auto" * opened.is_field
-    )
+    is_settled = known or data.range or data.scale == "none"
+    fit = "" if is_settled else data.scale or "auto" * opened.is_field
     if known or fit:
         whole = opened.as_field(known, manifest)
     else:
@@ -145,21 +142,13 @@ def _scale(whole: Trajectories, spans: Spans, fit: str, opened: Opened) -> Scale
     if whole.scale:  # A model that is given its resolution keeps the one that it assumes.
         is_given = any(channel.name in RESOLUTION for channel in whole.scale.inputs)
         return whole.scale if is_given else dataclasses.replace(whole.scale, grid=grid)
-    items = [
-        whole.items[n].span(start, length) for n, start, length in spans["train"] or spans["test"]
-    ]
+    items = [whole.items[n].span(*span) for n, *span in spans["train"] or spans["test"]]
     channels = fitted((block for item in items for block in item.blocks()), whole.channels, fit)
-    given = first.channels(first.data.attrs["inputs"]) if first.data is not None else []  # type: ignore[call-arg]
+    given = first.input_channels()
     given += [Channel(name, "") for name in opened.request.inputs if name in RESOLUTION]
-    inputs = (item.span(at, 1).inputs() for item in items for at in _changing(item))
-    return Scale(channels, fitted(inputs, given, "linear") if given else (), grid)
-
-
-def _changing(item: Any) -> range:
-    """The frames at which a trajectory's inputs may differ."""
-    data = item.data
-    varies = data is not None and any(data[name].attrs["in_time"] for name in data.attrs["inputs"])
-    return range(item.length if varies else 1)
+    pieces = (piece for item in items for piece in item.pieces()[: None if item.is_forced else 1])
+    inputs = fitted((piece.inputs() for piece in pieces), given, "linear") if given else ()
+    return Scale(channels, inputs, grid)
 
 
 def _with_marks(run: Run) -> Manifest | None:

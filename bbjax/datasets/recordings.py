@@ -16,6 +16,8 @@ from bbjax.metrics.base import MetricSet
 
 log = logging.getLogger(__name__)
 
+Spans = list[tuple[int, Trajectory]]  # Each with the number of the trajectory that it is of.
+
 
 class Recordings(Dataset):
     """Trajectories from files or arrays.
@@ -48,53 +50,22 @@ class Recordings(Dataset):
             earlier = [pair for before in SPLITS[:number] for pair in spans[before]]
             self._splits[split] = self._held_out(split, spans[split], earlier)
 
-    def _held_out(
-        self, split: str, spans: list[tuple[int, Trajectory]], earlier: list[tuple[int, Trajectory]]
-    ) -> list[Trajectory]:
+    def _held_out(self, split: str, spans: Spans, earlier: Spans) -> list[Trajectory]:
         context, frames = self._scoring.context, self._scoring.clip_frames
+        pieces = equal_pieces([span for _, span in spans], frames)
         if not earlier and spans and spans[0][1].dates is not None:  # An archive, to verify on.
             self.overlap = frames - 1
-            clips = [
-                (n, s.span(at, frames)) for n, s in spans for at in range(s.length - frames + 1)
-            ]
-        else:
-            pieces = equal_pieces([span for _, span in spans], frames)
-            clips = [(n, piece) for (n, _), own in zip(spans, pieces, strict=True) for piece in own]
-        clips = [(n, clip) for n, clip in clips if self._can_start(clip)]
-        if not clips:
+            pieces = [[s.span(at, frames) for at in range(s.length - frames + 1)] for _, s in spans]
+        clips = [(n, clip) for (n, _), own in zip(spans, pieces, strict=True) for clip in own]
+        if not (clips := [(n, clip) for n, clip in clips if self._can_start(clip)]):
             return []
-        marks = np.stack([clip.marks[context:] for _, clip in clips])  # type: ignore[index]
-        owners = np.array([n for n, _ in clips])
-        seen = are_among(marks, self.manifest.seen_before(split, own=False))
-        if known := self._trained_on:
-            firsts = known.frames_before(split)
-            trained = [
-                c.start - self._whole.items[n].start < firsts.get(self._whole.items[n].digest, 0)
-                for n, c in clips
-            ]
-            seen |= are_among(marks, known.seen_before(split)) | np.array(trained)[:, None]
-        else:  # A recording that comes back to an earlier state of its own is no leak.
-            shared = {n for n, _ in earlier} & {*owners.tolist()}
-            for own in (None, *shared):
-                rows = ~np.isin(owners, list(shared)) if own is None else owners == own
-                if others := [span.marks for n, span in earlier if n != own]:
-                    seen[rows] |= are_among(marks[rows], np.concatenate(others))  # type: ignore[arg-type]
+        seen = self._seen(split, clips, earlier)
         kept = [clip for (_, clip), leaks in zip(clips, seen, strict=True) if not leaks.any()]
-        if split == self._scoring.split and len(kept) < len(clips):
-            self.left_out = len(
-                {
-                    (n, mark)
-                    for n, row in zip(owners, marks * seen, strict=True)
-                    for mark in row
-                    if mark
-                }
-            )
-            log.warning(
-                "Leaving out %d of %d %s clips, whose frames the model has seen.",
-                len(clips) - len(kept),
-                len(clips),
-                split,
-            )
+        if split == self._scoring.split and (lost := len(clips) - len(kept)):
+            places = [(n, clip.start + context) for n, clip in clips]
+            self.left_out = len({(places[n][0], places[n][1] + at) for n, at in np.argwhere(seen)})
+            message = "Leaving out %d of %d %s clips, whose frames the model has seen."
+            log.warning(message, lost, len(clips), split)
         require(
             kept or (split != self._scoring.split and self._trained_on),
             f"every {split} clip in {self.name} has frames that the model has seen in training, "
@@ -102,9 +73,24 @@ class Recordings(Dataset):
         )
         return kept
 
+    def _seen(self, split: str, clips: Spans, earlier: Spans) -> np.ndarray:
+        """`[clips, frames after the context]`: true for those that the model has seen."""
+        marks = np.stack([clip.marks[self._scoring.context :] for _, clip in clips])
+        seen = are_among(marks, self.manifest.seen_before(split, own=False))
+        if known := self._trained_on:
+            firsts, items = known.frames_before(split), self._whole.items
+            trained = [c.start - items[n].start < firsts.get(items[n].digest, 0) for n, c in clips]
+            return seen | are_among(marks, known.seen_before(split)) | np.array(trained)[:, None]
+        # A recording that comes back to an earlier state of its own is no leak.
+        in_earlier = {n for n, _ in earlier}
+        owners = np.array([n if n in in_earlier else -1 for n, _ in clips])
+        for owner in np.unique(owners):
+            if others := [span.marks for n, span in earlier if n != owner]:
+                seen[owners == owner] |= are_among(marks[owners == owner], np.concatenate(others))
+        return seen
+
     def _can_start(self, clip: Trajectory) -> bool:
         """With missed scans, a forecast still needs its last frame, one more, and any truth."""
-        assert clip.marks is not None
         context, truth = np.split(~are_blank(clip.marks), [self._scoring.context])
         return bool(context[-1] and context.sum() >= min(2, len(context)) and truth.any())
 

@@ -10,6 +10,7 @@ from bbjax.datasets import units
 from bbjax.errors import require
 
 TIME_STEP, PIXEL_SIZE = RESOLUTION = "time step", "pixel size"
+RUNNING_TOTAL = -1.0  # In place of the hours of a depth that adds up from a forecast's start.
 _MARGIN = 0.25  # Of the training range, kept free on each side for what later frames may bring.
 _STRAY_SHARE, _STRAY_SIZE = 0.01, 0.1  # So few values, so little under zero, are faults.
 _SAMPLE = 2**14  # Values from each block of frames.
@@ -20,7 +21,7 @@ class Channel(NamedTuple):
 
     Attributes:
         knee: 0 for a linear scale. Otherwise it is logarithmic from about so far above `low`.
-        hours: For a depth of rain, the time in which it falls, if that is known.
+        hours: For a depth of rain, the time in which it falls, 0 if not known, or `RUNNING_TOTAL`.
         rain: Whether it is known for rain, though its name and its unit may not say so.
     """
 
@@ -50,9 +51,8 @@ class Channel(NamedTuple):
         span = self.high - self.low
         if not self.knee:
             return self.low + span * values
-        return np.asarray(
-            self.low + self.knee * np.expm1(values.clip(0) * float(np.log1p(span / self.knee)))
-        )
+        logarithm = values.clip(0) * float(np.log1p(span / self.knee))
+        return np.asarray(self.low + self.knee * np.expm1(logarithm))
 
 
 class Grid(NamedTuple):
@@ -106,12 +106,11 @@ class Scale:
         step = self.grid.step / 60 if self.grid.step_unit == "s" else self.grid.step
         return {TIME_STEP: step, PIXEL_SIZE: abs(self.grid.spacing[0])}
 
-    def to_unit(self, values: np.ndarray) -> np.ndarray:
+    def to_unit(self, values: Any) -> Any:
         """The training range goes to [0, 1], and other values beyond."""
         values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
         parts = [c.to_unit(values[..., n]) for n, c in enumerate(self.channels)]
-        stack: Any = values.__array_namespace__().stack
-        return stack(parts, -1).astype(np.float32, copy=False)  # type: ignore[no-any-return]
+        return values.__array_namespace__().stack(parts, -1).astype(np.float32, copy=False)
 
     def from_unit(self, values: np.ndarray) -> np.ndarray:
         return np.stack([c.from_unit(values[..., n]) for n, c in enumerate(self.channels)], -1)
@@ -123,10 +122,8 @@ class Scale:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Scale":
         channels, inputs = (cls.from_list(values.get(k, ())).channels for k in ("scale", "inputs"))
-        grid = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in values.get("grid", {}).items()
-        }
-        return cls(channels, inputs, Grid(**grid))  # type: ignore[arg-type]
+        grid: Any = [tuple(v) if isinstance(v, list) else v for v in Grid(**values.get("grid", {}))]
+        return cls(channels, inputs, Grid(*grid))
 
     def to_list(self) -> list[dict[str, Any]]:
         return [channel._asdict() for channel in self.channels]

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from bbjax.config.keys import SPLITS
+from bbjax.datasets.fields.field import Field
 from bbjax.datasets.trajectories import Trajectory, Video
 from bbjax.errors import require
 
@@ -61,12 +62,11 @@ def assign(
     """
     groups = _by_split(items) if by_name else {"train": list(range(len(items)))}
     open_shares = {s: share for s, share in zip(SPLITS[1:], shares, strict=True) if s not in groups}
-    spans: Spans = {}
     noun = "videos" if isinstance(items[0], Video) else "trajectories"
+    train, held = clip_frames
+    spans: Spans = {}
     for split, numbers in groups.items():
-        needed = (
-            max(clip_frames) if split == "train" and open_shares else clip_frames[split != "train"]
-        )
+        needed = held if split != "train" else max(train, held) if open_shares else train
         spans[split] = [Span(n, 0, items[n].length) for n in numbers if items[n].length >= needed]
         require(spans[split], f"none of the {split} {noun} has the {needed} frames of a clip")
         if short := len(numbers) - len(spans[split]):
@@ -82,10 +82,8 @@ def assign(
     else:
         parts, how = [_by_time(span, open_shares, *clip_frames) for span in pool], "by time"
         spans |= {split: [part[split] for part in parts] for split in parts[0]}
-    sizes = (len(spans[split]) for split in SPLITS)
-    log.info(
-        "Split %s: %d %s to train on, %d to validate, %d to test.", how, next(sizes), noun, *sizes
-    )
+    first, *others = (len(spans[split]) for split in SPLITS)
+    log.info("Split %s: %d %s to train on, %d to validate, %d to test.", how, first, noun, *others)
     return {split: spans[split] for split in SPLITS}
 
 
@@ -99,15 +97,14 @@ def _by_split(items: Sequence[Trajectory]) -> dict[str, list[int]]:
         f"{loose and items[loose[0]].name} lies beside a folder of training videos, in no split: "
         "move it into one, or away",
     )
-    require(
-        loose or "train" in groups, f"there are {' and '.join(groups)} videos, but none to train on"
-    )
+    named = " and ".join(groups)
+    require(loose or "train" in groups, f"there are {named} videos, but none to train on")
     return dict(groups) | ({"train": loose} if loose else {})
 
 
 def _is_broken_recording(videos: Sequence[Trajectory]) -> bool:
     """Gaps in time leave pieces of any length, which a count of videos would share out badly."""
-    if videos[0].data is not None and videos[0].data.attrs["is_whole"]:
+    if isinstance(videos[0], Field) and videos[0].part.is_whole:
         return False
     pieces = any(video.start or not isinstance(video, Video) for video in videos)
     return pieces and len({video.length for video in videos}) > 1
@@ -128,9 +125,7 @@ def _from_the_end(pool: list[Span], shares: dict[str, float], train: int, held: 
 
 
 def _by_time(whole: Span, shares: dict[str, float], train: int, held: int) -> dict[str, Span]:
-    lengths = {
-        split: max(held, int(whole.length * share + 1e-9)) for split, share in shares.items()
-    }
+    lengths = {name: max(held, int(whole.length * share + 1e-9)) for name, share in shares.items()}
     start = whole.length - sum(lengths.values())
     require(
         start >= train,

@@ -31,7 +31,7 @@ class Trajectory:
     start: int = 0
     name: str = ""
     given: np.ndarray | None = None
-    marks: np.ndarray | None = None
+    marks: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
 
     if TYPE_CHECKING:
 
@@ -43,9 +43,17 @@ class Trajectory:
         def frame_shape(self) -> tuple[int, ...]: ...
 
     @property
-    def data(self) -> Any:
-        """Its `xarray.Dataset`, if it has labels."""
+    def coords(self) -> Any:
+        """Its times and places as an `xarray.Dataset`, if it has labels."""
         return None
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether any of its inputs changes with time."""
+        return False
+
+    def input_channels(self) -> list[Channel]:
+        return []
 
     @property
     def grid(self) -> Grid:
@@ -65,7 +73,7 @@ class Trajectory:
         return [Channel(f"channel {n + 1}" if count > 1 else "value", "") for n in range(count)]
 
     def span(self, start: int, length: int) -> Self:
-        marks = None if self.marks is None else self.marks[start : start + length]
+        marks = self.marks[start : start + length]
         return dataclasses.replace(self, start=self.start + start, length=length, marks=marks)  # type: ignore[call-arg]
 
     def raw(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
@@ -76,12 +84,16 @@ class Trajectory:
         """The same, for a pass that will not come back to them."""
         return self.raw()
 
-    def blocks(self, once: bool = True) -> Iterator[np.ndarray]:
-        """Its stored frames, in pieces that take little memory."""
+    def pieces(self) -> list[Self]:
+        """Spans that take little memory."""
         frames = max(1, _BLOCK_VALUES // math.prod(self.frame_shape))
-        for start in range(0, self.length, frames):
-            span = self.span(start, min(frames, self.length - start))
-            yield span.raw_once() if once else span.raw()
+        return [
+            self.span(at, min(frames, self.length - at)) for at in range(0, self.length, frames)
+        ]
+
+    def blocks(self, once: bool = True) -> Iterator[np.ndarray]:
+        """The stored frames of each of its pieces."""
+        return (piece.raw_once() if once else piece.raw() for piece in self.pieces())
 
     def inputs(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
         """The given inputs `[T, H, W, K]`. H and W are 1 if none varies over them."""

@@ -29,6 +29,7 @@ def meaning(unit: str) -> Any:
         return unit
 
 
+@functools.cache
 def conversion(source: str, target: str) -> tuple[float, float] | None:
     """The factor and the offset that take values from one unit to another, if any do."""
     old, new = meaning(source), meaning(target)
@@ -39,6 +40,11 @@ def conversion(source: str, target: str) -> tuple[float, float] | None:
     zero, one, two = (float(old.convert(value, new)) for value in (0.0, 1.0, 2.0))
     # UDUNITS also converts a period to a frequency, and a power to its logarithm.
     return (one - zero, zero) if abs(two - 2 * one + zero) <= 1e-6 * abs(one - zero) else None
+
+
+def seconds_in(unit: str) -> float:
+    """0 if it is no unit of time."""
+    return (conversion(unit, "s") or (0.0, 0.0))[0]
 
 
 def _factor(unit: str, per: str = "") -> float:
@@ -61,4 +67,4 @@ def is_rain(words: str, unit: str) -> bool:
 
 def rain_rate(unit: str, hours: float) -> float:
     """The mm/h for one of a rate's units, or of a depth's that falls in so many hours; or 0."""
-    return _factor(unit, " h-1") or (_factor(unit) / hours if hours else 0.0)
+    return _factor(unit, " h-1") or (_factor(unit) / hours if hours > 0 else 0.0)

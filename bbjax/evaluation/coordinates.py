@@ -30,10 +30,10 @@ def coordinates(item: Any, stride: int) -> dict[str, Any]:
 
 def _axes(item: Any) -> list[Any]:
     """The coordinates of time, rows and columns; None for one that has none."""
-    if (data := item.data) is None:
+    if (data := item.coords) is None:
         return [None]
-    dimensions = next(array.dims for array in data.data_vars.values() if array.ndim >= 3)
-    return [data[name] if name in data.coords else None for name in dimensions[:3]]
+    names = "time", *data.attrs["plane"]
+    return [data[name] if name in data.coords else None for name in names]
 
 
 def _dates(item: Any) -> list[Any]:

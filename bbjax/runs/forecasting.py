@@ -10,18 +10,25 @@ import numpy as np
 from bbjax.bars import bar
 from bbjax.config.keys import DataSettings
 from bbjax.datasets.adapting import require_known_values
+from bbjax.datasets.fields.field import Field
+from bbjax.datasets.io.no_data import require_declared
+from bbjax.datasets.io.opened import Opened
+from bbjax.datasets.io.preparing import Preparation
 from bbjax.datasets.io.ranges import usual_range
 from bbjax.datasets.io.reader import Origin, open_files
 from bbjax.datasets.io.requests import request_for
+from bbjax.datasets.io.scanning import extremes
 from bbjax.datasets.io.writer import Piece
 from bbjax.datasets.manifest import are_blank
 from bbjax.datasets.scaling import Channel, variables_of
 from bbjax.datasets.trajectories import Trajectories, Trajectory, never_seen
 from bbjax.errors import require
-from bbjax.runs.given import stacked, width_of
+from bbjax.runs.given import stacked
 from bbjax.runs.predictor import Predictor
 
 log = logging.getLogger(__name__)
+
+Inputs = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +52,17 @@ class Forecast:
     def shape(self) -> tuple[int, ...]:
         """`[members, N, T, H, W, C]`, in the order of the file's own pixels."""
         frame = np.broadcast_to(0, (1, *self.contexts.frame_shape))
-        own = _as_stored(self.contexts.items[0], frame).shape[1:]
-        return self.samples or 1, len(self.contexts), self.horizon, *own
+        return (
+            self.samples or 1,
+            len(self.contexts),
+            self.horizon,
+            *self._as_stored(frame).shape[1:],
+        )
 
     def pieces(self, in_units: bool = True) -> Iterator[Piece]:
         """Member m of trajectory n counts as `m * N + n`. Movies take a field in [0, 1]."""
         count, scale, failed = len(self.contexts), self.contexts.scale, set[int]()
-        factors = depth_factors(self.contexts)
+        factors = np.array(self.depth_factors(), np.float32)
         with bar(total=int(np.prod(self.shape[:3])), unit="frame", delay=1) as done:
             for first, group in self.contexts.groups():
                 values, unseen = (values := group.values()), never_seen(values)
@@ -64,13 +75,12 @@ class Forecast:
                         if scale:
                             future = future * factors if in_units else scale.to_unit(future)
                             future = np.where(unseen[number], np.nan, future)
-                        future = _as_stored(group.items[number], future)
+                        future = self._as_stored(future)
                         yield Piece(member * count + first + number, frame, future[None])
                         done.update(len(future))
         if failed:
-            log.warning(
-                "The model predicts NaN on %d of %d %s.", len(failed), count, self.contexts.noun
-            )
+            noun = self.contexts.noun
+            log.warning("The model predicts NaN on %d of %d %s.", len(failed), count, noun)
 
     def labelled(self) -> Any:
         """All of it, as an `xarray.Dataset`."""
@@ -87,17 +97,15 @@ class Forecast:
             return self.inputs[first : first + count]
         return self.spans.part(first, count).inputs()
 
+    def depth_factors(self) -> list[int]:
+        """With a frame stride, a depth of rain has to cover the skipped frames' periods too."""
+        first, channels = self.contexts.items[0], (self.contexts.scale or self.contexts).channels
+        stride = first.stride if isinstance(first, Field) else 1
+        return [stride if channel.hours and channel.rain_rate else 1 for channel in channels]
 
-def depth_factors(contexts: Trajectories) -> np.ndarray:
-    """With a frame stride, a depth of rain has to cover the skipped frames' periods too."""
-    data, channels = contexts.items[0].data, contexts.scale.channels if contexts.scale else ()
-    stride = 1 if data is None else data.attrs["stride"]
-    return np.array([stride if c.hours and c.rain_rate else 1 for c in channels], np.float32)
-
-
-def _as_stored(item: Trajectory, frames: np.ndarray) -> np.ndarray:
-    data = item.data
-    return frames if data is None else data.attrs["turn"].back.of_frames(frames)  # type: ignore[no-any-return]
+    def _as_stored(self, frames: np.ndarray) -> np.ndarray:
+        first = self.contexts.items[0]
+        return first.form.turn.back.of_frames(frames) if isinstance(first, Field) else frames
 
 
 def planned(
@@ -108,7 +116,7 @@ def planned(
     horizon: int,
     seed: int,
     samples: int | None,
-    inputs: dict[str, Any] | None = None,
+    inputs: Inputs | None = None,
 ) -> Forecast:
     """Reads what is needed of `source`, by the `data.*` keys, if the model takes it."""
     model.require_samples(samples)
@@ -117,19 +125,8 @@ def planned(
     size = () if model.any_size else model.model.frame_shape[:2]
     request = request_for(data, "--", model.scale, size=size, last=last)
     request.inputs = tuple(name for name in request.inputs if name not in (inputs or {}))
-    opened, manifest = open_files(source, request), run and run.manifest
-    if model.scale:
-        require(
-            not data.range, "--range is not for this model, which takes a field in its own units"
-        )
-        whole = opened.as_field(model.scale, manifest)
-        opened.require_known_to_model(whole)
-    else:
-        plain = opened.values.kind == "uint8" or usual_range(opened.values) == (0, 1)
-        # A run that stored no manifest may have been told a range.
-        given = data.range or (run.settings.data.range if run and not (manifest or plain) else "")
-        colour = model.model.frame_shape[-1] == 3
-        whole = opened.as_pictures(opened.range_for(given, manifest), "--", colour)
+    opened = open_files(source, request)
+    whole = _as_the_model_takes(opened, model, data.range)
     ends = [_end_of(item) for item in whole.items]
     frames = context or min(*ends, last)
     require(
@@ -137,106 +134,92 @@ def planned(
         f"--context is {frames}, but {opened.label} ends with only {min(ends)} frames in a row",
     )
     model.require_fitting((len(whole), frames, *whole.frame_shape))
-    spans = [
-        item.span(end - frames, item.length - end + frames)
-        for item, end in zip(whole.items, ends, strict=True)
-    ]
-    contexts = whole.with_items([span.span(0, frames) for span in spans])
-    for item in contexts.items:
-        blank = are_blank(item.marks)  # type: ignore[arg-type]
-        allowed = request.takes_gaps and (~blank).sum() >= model.model.min_context
+    needed = frames + horizon * whole.items[0].is_forced
+    for item, end in zip(whole.items, ends, strict=True):
+        blank = are_blank(item.marks[end - frames : end]).sum()
+        bridged = request.takes_gaps and frames - blank >= model.model.min_context
         require(
-            allowed or not blank.any(),
-            f"{blank.sum()} of the last {frames} frames of {opened.label} are all NaN",
+            bridged or not blank,
+            f"{blank} of the last {frames} frames of {opened.label} are all NaN",
         )
-    needed = frames + horizon if _is_forced(spans[0]) else frames
-    require(
-        min(span.length for span in spans) >= needed,
-        f"the model needs its inputs for the {horizon} frames ahead: add those times to "
-        f"{opened.label}, with NaN for the fields that it predicts",
-    )
+        require(
+            end - frames + needed <= item.length,
+            f"the model needs its inputs for the {horizon} frames ahead: add those times to "
+            f"{opened.label}, with NaN for the fields that it predicts",
+        )
+    spans = [item.span(end - frames, needed) for item, end in zip(whole.items, ends, strict=True)]
+    contexts = whole.with_items([span.span(0, frames) for span in spans])
     forecast = Forecast(
-        model.on(whole.scale),
-        contexts,
-        whole.with_items([s.span(0, needed) for s in spans]),
-        horizon,
-        seed,
-        samples,
+        model.on(whole.scale), contexts, whole.with_items(spans), horizon, seed, samples
     )
     return dataclasses.replace(forecast, inputs=_mixed(forecast, inputs)) if inputs else forecast
 
 
+def _as_the_model_takes(opened: Opened, model: Predictor, limits: str) -> Trajectories:
+    run = model.origin.recipe if model.origin else None
+    manifest = run.manifest if run else None
+    if model.scale:
+        require(not limits, "--range is not for this model, which takes a field in its own units")
+        field = opened.as_field(model.scale, manifest)
+        opened.require_known_to_model(field)
+        return field
+    is_plain = opened.values.kind == "uint8" or usual_range(opened.values) == (0, 1)
+    if run and not (limits or manifest or is_plain):  # It may have been told a range.
+        limits = run.settings.data.range
+    in_colour = model.model.frame_shape[-1] == 3
+    return opened.as_pictures(opened.range_for(limits, manifest), "--", in_colour)
+
+
 def _end_of(item: Trajectory) -> int:
     """After the last frame that shows anything."""
-    shown = np.flatnonzero(~are_blank(item.marks))  # type: ignore[arg-type]
+    shown = np.flatnonzero(~are_blank(item.marks))
     require(len(shown), f"a trajectory in {item.name} is all NaN")
-    if shown[-1] + 1 < item.length and not _is_forced(item):
+    if (blank := item.length - shown[-1] - 1) and not item.is_forced:
         require(item.dates is not None, f"the last frame of a trajectory in {item.name} is all NaN")
-        log.warning(
-            "The last %d frames are all NaN, so the forecast starts before them.",
-            item.length - shown[-1] - 1,
-        )
+        log.warning("The last %d frames are all NaN, so the forecast starts before them.", blank)
     return int(shown[-1]) + 1
 
 
-def _is_forced(item: Trajectory) -> bool:
-    data = item.data
-    return data is not None and any(data[name].attrs["in_time"] for name in data.attrs["inputs"])
-
-
-def _mixed(forecast: Forecast, given: dict[str, Any]) -> np.ndarray:
+def _mixed(forecast: Forecast, given: Inputs) -> np.ndarray:
     """The inputs that a Dataset holds, with those that were given beside it."""
     model, first = forecast.model, forecast.contexts.items[0]
     assert model.scale
-    held, place = forecast.spans.inputs(), 0
+    held, channels = forecast.spans.inputs(), [c.name.partition("[")[0] for c in model.scale.inputs]
+    names = np.array([name for name in channels if name not in given])
     for name in variables_of(model.scale.inputs):
-        if name not in given:
-            width = width_of(model.scale, name)
-            own = held[..., place : (place := place + width)]  # type: ignore[index]
-            given[name] = own if _is_forced(first) else own[:, :1]
+        if held is not None and name not in given:
+            given[name] = held[:, : None if first.is_forced else 1, ..., names == name]
     shape = (len(forecast.contexts), first.length, *forecast.contexts.frame_shape)
     return stacked(model.scale, given, shape, forecast.horizon)
 
 
 def of_array(
-    model: Predictor,
-    field: Any,
-    horizon: int,
-    seed: int,
-    samples: int | None,
-    inputs: dict[str, Any],
+    model: Predictor, field: Any, horizon: int, seed: int, samples: int | None, inputs: Inputs
 ) -> np.ndarray:
     assert model.scale
     field = np.ma.filled(np.ma.asarray(field, float), np.nan)  # netCDF4 gives masked arrays.
     model.require_fitting(field.shape)
+    request = request_for(settings_for(model), "")
+    field = Preparation(missing=request.preparation.missing).apply(field)
     require(not np.isinf(field).any(), "the field holds values that are infinite")
     require(not np.isnan(field).all((1, 2, 3, 4)).any(), "a trajectory of the field is all NaN")
-    ends = zip(
-        model.scale.channels,
-        *(f.reduce(field, (0, 1, 2, 3)) for f in (np.fmin, np.fmax)),
-        strict=True,
-    )
-    require_known_values(
-        model.scale, [Channel(c.name, "", *own) for c, *own in ends], "the array", ""
-    )
-    given = (
-        stacked(model.scale, inputs, field.shape, horizon) if inputs or model.scale.inputs else None
-    )
-    return np.where(
-        never_seen(field), np.nan, model.predict_values(field, horizon, seed, samples, given)
-    )
+    channels, pixels = [], field.reshape(-1, field.shape[-1])
+    sample = pixels[np.random.default_rng(0).integers(len(pixels), size=2**14)]
+    ends = extremes(pixels, (0,)).tolist()
+    for known, low, high, values in zip(model.scale.channels, *ends, sample.T, strict=True):
+        if request.asks_of_gaps and (low < known.low or high > known.high):
+            require_declared(known._replace(low=low, high=high), values, "the array", "")
+        channels.append(Channel(known.name, "", low, high))
+    require_known_values(model.scale, channels, "the array", "")
+    has_inputs = inputs or model.scale.inputs
+    given = stacked(model.scale, inputs, field.shape, horizon) if has_inputs else None
+    future = model.predict_values(field, horizon, seed, samples, given)
+    return np.where(never_seen(field), np.nan, future)
 
 
 def of_xarray(
-    model: Predictor,
-    field: Any,
-    horizon: int,
-    seed: int,
-    samples: int | None,
-    inputs: dict[str, Any],
+    model: Predictor, field: Any, horizon: int, seed: int, samples: int | None, inputs: Inputs
 ) -> Any:
-    own = model.origin.recipe.settings.data if model.origin else DataSettings()
-    data = DataSettings(resize=own.resize, missing=own.missing, zr=own.zr)
     is_one = not hasattr(field, "data_vars")
     dataset = field.to_dataset(name=field.name or "value") if is_one else field
     labelled = {name: inputs.pop(name) for name in list(inputs) if hasattr(inputs[name], "coords")}
@@ -244,6 +227,14 @@ def of_xarray(
         import xarray as xr
 
         dataset = xr.merge([dataset, xr.Dataset(labelled)], join="outer", compat="override")
-    forecast = planned(model, dataset, data, None, horizon, seed, samples, inputs)
-    found = forecast.labelled()
+    data = settings_for(model, every=1)
+    found = planned(model, dataset, data, None, horizon, seed, samples, inputs).labelled()
     return found[next(iter(found.data_vars))] if is_one else found
+
+
+def settings_for(model: Predictor, **given: Any) -> DataSettings:
+    """Frames are prepared as in training, but for the `data.*` keys that are given."""
+    own = model.origin.recipe.settings.data if model.origin else DataSettings()
+    usual = {key: getattr(own, key) for key in ("resize", "every", "grey", "missing", "zr")}
+    usual["units"] = own.units if "dbz" in own.units.lower() else ""  # Its scale is in mm/h.
+    return DataSettings(**usual | {key: value for key, value in given.items() if value})

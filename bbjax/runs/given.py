@@ -4,13 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from bbjax.datasets.fields.field import side_by_side
 from bbjax.datasets.scaling import RESOLUTION, Scale, variables_of
 from bbjax.errors import require
-
-
-def width_of(scale: Scale, name: str) -> int:
-    """How many channels an input has."""
-    return sum(channel.name.partition("[")[0] == name for channel in scale.inputs)
 
 
 def stacked(
@@ -24,7 +20,7 @@ def stacked(
         f"this model's inputs are {', '.join(names) or 'none'}, not {', '.join(given) or 'none'}",
     )
     for name in names:
-        width = width_of(scale, name)
+        width = sum(channel.name.partition("[")[0] == name for channel in scale.inputs)
         values = np.asarray(given[name], np.float32)
         own = values.shape
         values = values[..., None] if width == 1 and values.ndim < 5 else values
@@ -40,5 +36,4 @@ def stacked(
             f"{frames} frames of context and horizon, and {shape[2]} x {shape[3]}; not {own}",
         )
         parts.append(values[:, :frames])
-    common = np.broadcast_shapes((shape[0], 1, 1, 1), *(part.shape[:4] for part in parts))
-    return np.concatenate([np.broadcast_to(p, (*common, p.shape[4])) for p in parts], -1)
+    return side_by_side([np.zeros((shape[0], 1, 1, 1, 0), np.float32), *parts])

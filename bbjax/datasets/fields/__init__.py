@@ -1,8 +1,8 @@
-"""Fields with labels, as xarray datasets whose values stay on disk until a batch takes them.
+"""Fields with labels, whose values stay on disk until a batch takes them.
 
-A format's opener gives a dataset as its file has it. `axes.standardised` turns that into parts,
-whose variables all have the dimensions (time, rows, columns, ...). `joining.recordings` puts the
-parts in order, and a `Field` hands out the frames of the result.
+A format's opener gives an xarray dataset as its file has it. `axes.parts_of` cuts that into one
+`Part` for each trajectory, `joining.recordings` puts their frames in order, and `assembling` makes
+a `Field` of each recording.
 
-xarray is slow to import, so nothing imports this package until it meets such a file.
+xarray is slow to import, so only `field` is imported before such a file is met.
 """

@@ -1,111 +1,202 @@
 """A labelled field as a trajectory: the one place where its values become plain arrays."""
 
+import contextlib
 import dataclasses
-import functools
 import itertools
+import math
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cachetools
 import numpy as np
-import xarray as xr
 
 from bbjax.datasets import units
-from bbjax.datasets.fields import geometry, on_demand, times
-from bbjax.datasets.scaling import Channel, Grid
+from bbjax.datasets.io.preparing import Preparation
+from bbjax.datasets.scaling import RUNNING_TOTAL, Channel, Grid
 from bbjax.datasets.trajectories import ALL, Trajectory
+
+if TYPE_CHECKING:
+    from bbjax.datasets.fields.geometry import Turn
+    from bbjax.datasets.fields.parts import Frame, Part
 
 # Training comes back to the same frames, and a small dataset is then decoded only once.
 _RECENT: Any = cachetools.LRUCache(2**28, getsizeof=lambda frame: frame.nbytes)
 _ONE_AT_A_TIME = threading.Lock()
 
 
+class Variable(NamedTuple):
+    """Each place on its `levels` is a channel. It `adds_up` if it is a total since some start."""
+
+    name: str
+    attrs: dict[str, Any]
+    levels: dict[Any, list[Any]]
+    preparation: Preparation
+    in_time: bool
+    in_space: bool
+    adds_up: bool
+
+    @property
+    def width(self) -> int:
+        return math.prod(map(len, self.levels.values()))
+
+    def channels(self, hours: float) -> list[Channel]:
+        unit, hours = self.attrs["units"], RUNNING_TOTAL if self.adds_up else hours
+        words = f"{self.name} {self.attrs.get('long_name')} {self.attrs.get('standard_name')}"
+        about = Channel(
+            "", unit, hours=hours * units.is_depth(unit), rain=units.is_rain(words, unit)
+        )
+        places = itertools.product(*self.levels.values())
+        return [about._replace(name=self.name + str(list(at) or "")) for at in places]
+
+
+class Form(NamedTuple):
+    """What the fields from one folder share.
+
+    Attributes:
+        places: The pixels' coordinates, as an `xarray.Dataset`, after any turn and resize.
+        size: That of a frame after its turn, but before any resize.
+        turn: What brought the first field's pixels into this order, and `turns` each part's.
+    """
+
+    fields: list[Variable]
+    inputs: list[Variable]
+    places: Any
+    grid: Grid
+    pixel_km: float
+    size: tuple[int, ...]
+    turn: "Turn"
+    turns: "dict[Part, Turn]"
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Field(Trajectory):
-    """A span of a dataset that `assembled` has made."""
+    """A span of a recording's frames.
 
-    whole: xr.Dataset
+    Attributes:
+        numbers: Their times, with dates as seconds.
+        hours: The period in which a depth falls; 0 if it is not known.
+        stride: How many such periods one step spans.
+    """
+
+    form: Form
+    frames: "list[Frame]"
+    numbers: np.ndarray
     length: int
+    step: tuple[float, str]
+    hours: float
+    stride: int
     identity: object = dataclasses.field(default_factory=object)
 
     @property
-    def data(self) -> xr.Dataset:
-        return self.whole.isel(time=slice(self.start, self.start + self.length))
+    def part(self) -> "Part":
+        """That of its last frame."""
+        return self.frames[self.start + self.length - 1].part
+
+    @property
+    def stamps(self) -> np.ndarray:
+        """As a part's."""
+        own = self.frames[self.start : self.start + self.length]
+        count = min(len(frame.stamps) for frame in own)
+        return np.array([frame.stamps[:count] for frame in own])
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.numbers[self.start : self.start + self.length]
+
+    @property
+    def dates(self) -> np.ndarray | None:
+        return self.times if self.part.time_kind.endswith("dates") else None
+
+    @property
+    def coords(self) -> Any:
+        timed = {"time": self.stamps[:, 0]} if self.part.time_kind else {}
+        return self.form.places.assign_coords(timed)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float32)
 
     @property
-    def variables(self) -> list[str]:
-        """Those that are predicted."""
-        return [
-            str(name) for name in self.whole.data_vars if name not in self.whole.attrs["inputs"]
-        ]
-
-    @functools.cached_property
     def frame_shape(self) -> tuple[int, ...]:
-        shapes = [self.whole.variables[name].shape for name in self.variables]
-        return *shapes[0][1:3], sum(int(np.prod(shape[3:])) for shape in shapes)
+        size = self.form.fields[0].preparation.resize or self.form.size
+        return *size, sum(variable.width for variable in self.form.fields)
 
     @property
     def grid(self) -> Grid:
-        return self.whole.attrs["grid"]  # type: ignore[no-any-return]
+        return self.form.grid._replace(step=self.step[0], step_unit=self.step[1])
 
     @property
     def pixel_km(self) -> float:
-        return geometry.pixel_km(geometry.places_of(self.whole))
+        return self.form.pixel_km
 
     @property
-    def dates(self) -> np.ndarray | None:
-        if "time" not in self.whole.coords or not times.are_dates(self.whole["time"].values):
-            return None
-        return times.as_numbers(self.whole["time"].values[self.start : self.start + self.length])
+    def is_forced(self) -> bool:
+        return any(variable.in_time for variable in self.form.inputs)
 
-    def channels(self, names: Sequence[str] | None = None) -> list[Channel]:
-        """Each place on a variable's further dimensions, such as its levels, is a channel."""
-        found = []
-        for name in self.variables if names is None else names:
-            variable, hours = self.whole[name], self.whole.attrs["hours"]
-            unit = variable.attrs.get("units", "")
-            words = f"{name} {[variable.attrs.get(key) for key in ('long_name', 'standard_name')]}"
-            about = {"hours": hours * units.is_depth(unit), "rain": units.is_rain(words, unit)}
-            levels = itertools.product(*(variable[dim].data.tolist() for dim in variable.dims[3:]))
-            found += [Channel(name + str(list(at) or ""), unit, **about) for at in levels]
-        return found
+    def channels(self) -> list[Channel]:
+        return [c for variable in self.form.fields for c in variable.channels(self.hours)]
+
+    def input_channels(self) -> list[Channel]:
+        return [c for variable in self.form.inputs for c in variable.channels(self.hours)]
 
     def raw(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
-        return self._remembered(tuple(self.variables), rows, columns)
+        return np.stack([frame[rows, columns] for frame in self._remembered(self.form.fields)])
 
     def raw_once(self) -> np.ndarray:
-        return self._read(self.variables, slice(self.start, self.start + self.length))
+        return self._read(self.form.fields, range(self.start, self.start + self.length))
 
     def inputs(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
-        if not (names := tuple(self.whole.attrs["inputs"])):
-            return super().inputs()
-        if not any(self.whole.variables[name].attrs["in_space"] for name in names):
+        given = super().inputs()
+        if not self.form.inputs:
+            return given
+        if not any(variable.in_space for variable in self.form.inputs):
             rows = columns = ALL
-        values = self._remembered(names, rows, columns)
-        if self.given is None:
-            return values
-        given = np.broadcast_to(self.given, (*values.shape[:3], len(self.given)))
-        return np.concatenate([values, given], -1)
+        # What does not change is read, and remembered, for the first frame alone.
+        source = self if self.is_forced else dataclasses.replace(self, start=0, length=1)
+        held = np.stack([frame[rows, columns] for frame in source._remembered(self.form.inputs)])
+        return side_by_side([held, given.astype(np.float32)])
 
-    def _read(self, names: Sequence[str], frames: slice) -> np.ndarray:
-        variables = [self.whole.variables[name] for name in names]
-        plane = ALL if any(v.attrs["in_space"] for v in variables) else slice(1)
-        parts = (variable[frames, plane, plane].to_numpy() for variable in variables)
-        return np.concatenate([part.reshape(*part.shape[:3], -1) for part in parts], -1)
-
-    def _remembered(self, names: tuple[str, ...], rows: slice, columns: slice) -> np.ndarray:
-        places = range(self.start, self.start + self.length)
+    def _remembered(self, variables: Sequence[Variable]) -> list[np.ndarray]:
+        key, places = (
+            (self.identity, variables[0].name),
+            range(self.start, self.start + self.length),
+        )
         with _ONE_AT_A_TIME:
-            frames = {place: _RECENT.get((self.identity, names, place)) for place in places}
-            absent = [place for place, frame in frames.items() if frame is None]
-            for stretch in on_demand.stretches(absent) if absent else ():
-                for place, frame in enumerate(self._read(names, stretch), stretch.start):
-                    frames[place] = frame.copy()
-                    if frame.nbytes < _RECENT.maxsize:
-                        _RECENT[self.identity, names, place] = frames[place]
-        return np.stack([frame[rows, columns] for frame in frames.values()])
+            frames = {place: _RECENT.get((key, place)) for place in places}
+        if absent := [place for place, frame in frames.items() if frame is None]:
+            for place, frame in zip(absent, self._read(variables, absent), strict=True):
+                frames[place] = frame.copy()
+                with _ONE_AT_A_TIME, contextlib.suppress(ValueError):  # It may be too large.
+                    _RECENT[key, place] = frames[place]
+        return list(frames.values())
+
+    def _read(self, variables: Sequence[Variable], places: Sequence[int]) -> np.ndarray:
+        stretches = list(_stretches([self.frames[place] for place in places]))
+        pieces = [[self._piece(variable, *each) for each in stretches] for variable in variables]
+        return side_by_side([np.concatenate(own) if len(own) > 1 else own[0] for own in pieces])
+
+    def _piece(self, variable: Variable, first: "Frame", count: int) -> np.ndarray:
+        shape = count, *(self.form.size if variable.in_space else (1, 1)), variable.width
+        if first.place is None:
+            values = np.full(shape, np.nan, np.float32)
+        else:
+            stored = first.part.read(variable.name, slice(first.place, first.place + count))
+            values = np.broadcast_to(self.form.turns[first.part].of_frames(stored), shape)
+        if variable.preparation and variable.in_space:
+            return np.stack([variable.preparation.apply(frame) for frame in values])
+        return values
+
+
+def _stretches(frames: "list[Frame]") -> "Iterator[tuple[Frame, int]]":
+    """The first frame and the length of each run that can be read in one call."""
+    keys = [(f.part, None if f.place is None else f.place - n) for n, f in enumerate(frames)]
+    for _, run in itertools.groupby(range(len(frames)), keys.__getitem__):
+        numbers = list(run)
+        yield frames[numbers[0]], len(numbers)
+
+
+def side_by_side(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Joins their channels, and repeats each along the axes on which it has one place."""
+    shape = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
+    return np.concatenate([np.broadcast_to(a, (*shape, a.shape[-1])) for a in arrays], -1)

@@ -1,4 +1,8 @@
-"""Where a field's pixels are: their spacing, their order, and whether two grids are one."""
+"""Where a field's pixels are: their spacing, their order, and whether two grids are one.
+
+`places` are a dataset of coordinates. Its attribute `plane` names the dimensions of the rows and
+the columns, and `rows` says whether the first of them is y or x.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -14,7 +18,7 @@ _KM_PER_DEGREE = 111.2
 _TELLING = ("axis", "standard_name", "units", "positive", "long_name", "_CoordinateAxisType")
 
 
-def role(name: Any, attrs: dict[Any, Any]) -> str:
+def role(name: Any, attrs: Any) -> str:
     """What CF's conventions make of a coordinate: latitude, longitude, X, Y, Z, T or nothing."""
     told = tuple((key, str(attrs[key]).partition(" since ")[0]) for key in _TELLING if key in attrs)
     return _role(str(name), told)
@@ -41,13 +45,13 @@ class Turn(NamedTuple):
     def back(self) -> "Turn":
         return Turn(True, self.columns, self.rows) if self.swap else self
 
-    def of_frames(self, frames: np.ndarray, axis: int = 1) -> np.ndarray:
-        """`axis` is that of the rows."""
-        frames = frames.swapaxes(axis, axis + 1) if self.swap else frames
-        return frames[*[slice(None)] * axis, :: self.rows, :: self.columns]
+    def of_size(self, size: tuple[int, ...]) -> tuple[int, ...]:
+        return size[::-1] if self.swap else size
+
+    def of_frames(self, frames: np.ndarray) -> np.ndarray:
+        return (frames.swapaxes(1, 2) if self.swap else frames)[:, :: self.rows, :: self.columns]
 
     def of_places(self, places: xr.Dataset) -> xr.Dataset:
-        """Of coordinates that are in memory."""
         plane, rows = places.attrs["plane"], places.attrs["rows"]
         if self.swap:
             plane, rows = plane[::-1], {"x": "y", "y": "x"}[rows]
@@ -55,13 +59,6 @@ class Turn(NamedTuple):
         turned = places.isel(order, missing_dims="ignore")
         turned = turned.transpose(*plane, ..., missing_dims="ignore")
         return turned.assign_attrs(plane=plane, rows=rows)
-
-
-def places_of(data: xr.Dataset) -> xr.Dataset:
-    """The coordinates that do not change with time, in memory."""
-    timeless = {name: c.variable for name, c in data.coords.items() if "time" not in c.dims}
-    kept = {key: data.attrs[key] for key in ("plane", "rows")}
-    return Turn().of_places(xr.Dataset(coords=timeless, attrs=kept).compute())
 
 
 def _geographic(places: xr.Dataset) -> dict[str, np.ndarray]:
@@ -83,11 +80,13 @@ def _along(places: xr.Dataset, dim: str) -> tuple[np.ndarray, str]:
     values, unit = places[dim].to_numpy().astype(float), str(places[dim].attrs.get("units", ""))
     if unit.startswith("degree") or role(dim, places[dim].attrs) in ("latitude", "longitude"):
         return values, "degrees"
+    if unit in ("", "1") and (np.abs(np.diff(values)) == 1).all() and _geographic(places):
+        return np.zeros(0), ""  # Ocean models number their cells, and map them apart.
     to_km = units.conversion(unit, "km") if unit else None
     return (values * to_km[0], "km") if to_km else (values, unit)
 
 
-def _wrapped(degrees: np.ndarray) -> np.ndarray:
+def _wrapped(degrees: Any) -> Any:
     return (degrees + 180) % 360 - 180
 
 
@@ -164,7 +163,7 @@ def resized(places: xr.Dataset, old: tuple[int, ...], new: tuple[int, ...]) -> x
         for name, coordinate in places.coords.items():
             if dim in coordinate.dims:
                 a, b = (coordinate.variable.to_base_variable()[{dim: low + n}] for n in (0, 1))
-                step = _wrapped(b - a) if role(name, a.attrs) == "longitude" else b - a  # type: ignore[arg-type]
+                step = _wrapped(b - a) if role(name, a.attrs) == "longitude" else b - a
                 moved[name] = a.copy(data=(a + step * weight).data)
         places = places.drop_vars(moved).assign_coords(moved)
     return places

@@ -1,6 +1,5 @@
 """Simulations in HDF5: The Well's files, PDEBench's, and any with several named arrays."""
 
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,11 @@ def _of_the_well(path: Path, file: h5py.File) -> xr.Dataset:
             dims += ["time"] * bool(array.attrs.get("time_varying", order >= 0))
             dims += [*space, *("component", "second_component")[:order]] * (order >= 0)
             variables[name] = _variable(array, dims, sizes)
-    coords = {dim: _coordinate(dim, file["dimensions"][dim][()]) for dim in sizes}
+    places = {
+        dim: file["dimensions"][dim][()] for dim in sizes
+    }  # Each trajectory may have its own.
+    coords = {dim: xr.Variable(("trajectory", dim)[-at.ndim :], at) for dim, at in places.items()}
+    coords |= {dim: coords[dim].isel(trajectory=0, missing_dims="ignore") for dim in space}
     periodic = [
         dim
         for edge in file.get("boundary_conditions", {}).values()
@@ -52,13 +55,6 @@ def _of_the_well(path: Path, file: h5py.File) -> xr.Dataset:
     dataset = xr.Dataset(variables, attrs={"periodic": periodic, "all_fields": True})
     coords |= {dim: xr.Variable(dim, space) for dim in map(str, dataset.dims) if "component" in dim}
     return dataset.assign_coords(coords).assign_attrs(plane=space)
-
-
-def _coordinate(dim: str, values: np.ndarray) -> xr.Variable:
-    """Times may differ from one trajectory to the next."""
-    if values.ndim > 1 and dim == "time":
-        return xr.Variable(("trajectory", dim), values)
-    return xr.Variable(dim, np.atleast_2d(values)[0])
 
 
 def _of_group(path: Path, group: Any, request: Request) -> xr.Dataset:
@@ -99,9 +95,8 @@ def _of_group(path: Path, group: Any, request: Request) -> xr.Dataset:
 def _layout(path: Path, array: h5py.Dataset, request: Request, known: bool) -> str:
     layout, name = request.layout, array.name
     if known and not layout:
-        layout = ("NTHWC" if array.parent == array.file or "_fields/" in name else "THWC")[
-            : array.ndim
-        ]
+        has_samples = array.parent == array.file or "_fields/" in name
+        layout = ("NTHWC" if has_samples else "THWC")[: array.ndim]
     layout = layout or layouts.infer_layout(InFile.of(array), request.flag)
     require("F" not in layout.upper(), f"{path}: {name} {array.shape} is not a field on a grid")
     return layouts.checked_layout(layout, array.shape, request.flag)
@@ -123,16 +118,13 @@ def _varying(shape: tuple[int, ...], lengths: dict[str, int]) -> str | None:
 
 def _variable(array: Any, dims: list[str], sizes: dict[str, int]) -> xr.Variable:
     """An axis along which nothing varies is stored with a length of 1, and is left out."""
-    stored, kept = (
-        InFile.of(array),
-        [sizes.get(dim, n) == n for dim, n in zip(dims, array.shape, strict=True)],
-    )
+    stored, shape = InFile.of(array), dict(zip(dims, array.shape, strict=True))
+    own = {dim: size for dim, size in shape.items() if size > 1 or sizes.get(dim, 1) == 1}
 
     def read(where: on_demand.Where) -> np.ndarray:
         given = iter(where)
-        return stored[tuple(next(given) if k else 0 for k in kept)]
+        return stored[tuple(next(given) if dim in own else 0 for dim in dims)]
 
-    own: Any = dict(itertools.compress(zip(dims, array.shape, strict=True), kept))
     units = {"units": _texts(array.attrs["units"])[0]} if "units" in array.attrs else {}
     return on_demand.variable(own, read, units)
 

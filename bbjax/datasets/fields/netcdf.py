@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bbjax.datasets.fields import on_demand
+from bbjax.datasets.io.stored import Request
 from bbjax.errors import UserError, require
 
 Groups = dict[str, xr.Dataset]
@@ -22,7 +23,7 @@ _MRMS_NO_COVERAGE = -3
 _FILL = 9e36  # NetCDF's default fill for floats is just above this.
 
 
-def open_netcdf(path: Path) -> Groups:
+def open_netcdf(path: Path, request: Request) -> Groups:
     path = path.absolute()
     with _ONE_READER, warnings.catch_warnings(action="ignore"):
         _require_whole(path)
@@ -73,7 +74,7 @@ def _detached(path: Path, group: str, dataset: xr.Dataset) -> xr.Dataset:
     return detached
 
 
-def open_zarr(path: Path) -> Groups:
+def open_zarr(path: Path, _: Request) -> Groups:
     groups = xr.open_groups(path.absolute(), engine="zarr", consolidated=False, **_UNDECODED)
     return {name: masked(group) for name, group in groups.items()}
 
@@ -85,6 +86,8 @@ def masked(dataset: xr.Dataset) -> xr.Dataset:
         attrs, packing = variable.attrs, variable.encoding
         ends = [attrs.get("valid_min", -_FILL), attrs.get("valid_max", _FILL)]
         ends = list(attrs.get("valid_range", ends))
+        if "_Unsigned" in packing and ends[0] > ends[1]:
+            ends[1] = int(ends[1]) % 256 ** packing["dtype"].itemsize
         if "scale_factor" in packing:  # Limits in whole numbers are those of the packed values.
             step, offset = packing["scale_factor"], packing.get("add_offset", 0)
             ends = [
@@ -103,7 +106,7 @@ def masked(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.assign({name: own(array.variable) for name, array in numbers.items()})
 
 
-def open_grib(path: Path) -> Groups:
+def open_grib(path: Path, _: Request) -> Groups:
     import cfgrib
 
     keys = [key.removeprefix("GRIB_") for key in _MRMS_RAIN_RATE]

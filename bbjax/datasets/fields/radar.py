@@ -46,18 +46,18 @@ def open_radar(kind: str, paths: list[Path]) -> xr.Dataset:
         )
         return values
 
-    sizes: Any = {"time": len(scans), "y": image.shape[0], "x": image.shape[1]}
+    def read(where: on_demand.Where) -> np.ndarray:
+        numbers = np.arange(len(scans))[where[0]]
+        frames = [frame(number)[where[1:]] for number in numbers.flat]
+        return np.reshape(frames, numbers.shape + frames[0].shape)
+
+    sizes = {"time": len(scans), "y": image.shape[0], "x": image.shape[1]}
     attrs = {"units": about["unit"], "long_name": "radar precipitation", "grid_mapping": "crs"}
-    rain = on_demand.by_frames(paths[0], sizes, lambda at: np.stack([*map(frame, at)]), attrs)
-    dataset = xr.Dataset({"rain": rain}, _georeference(about, image.shape))
-    dataset.coords["time"] = np.array([scan.time for scan in scans], "M8[s]")
+    coords = _georeference(about, image.shape)
+    coords["time"] = np.array([scan.time for scan in scans], "M8[s]")
     if about["unit"] == "mm" and all(scan.start for scan in scans):
-        bounds = np.array([(scan.start, scan.time) for scan in scans], "M8[s]")
-        dataset["time_bnds"], dataset["time"].attrs["bounds"] = (
-            (("time", "bnds"), bounds),
-            "time_bnds",
-        )
-    return dataset
+        coords["start_time"] = "time", np.array([scan.start for scan in scans], "M8[s]")
+    return xr.Dataset({"rain": on_demand.variable(sizes, read, attrs)}, coords)
 
 
 def _georeference(about: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
@@ -118,12 +118,8 @@ def _odim(path: Path) -> _Scan:
 
 def _knmi(path: Path) -> _Scan:
     with h5py.File(path, "r") as file:
-        start, end = (
-            datetime.strptime(
-                _text(file["overview"].attrs[f"product_datetime_{edge}"]), "%d-%b-%Y;%H:%M:%S.%f"
-            )
-            for edge in ("start", "end")
-        )
+        stamps = [file["overview"].attrs[f"product_datetime_{edge}"] for edge in ("start", "end")]
+        start, end = (datetime.strptime(_text(text), "%d-%b-%Y;%H:%M:%S.%f") for text in stamps)
         in_dbz = "DBZ" in _text(file["image1"].attrs.get("image_geo_parameter", "")).upper()
     read = _importer("knmi_hdf5", path, qty="DBZH" if in_dbz else "ACRR")
     return _Scan(end, start if start < end else None, read)
@@ -133,26 +129,19 @@ def _fmi_pgm(path: Path) -> _Scan:
     gzipped = path.suffix.lower() == ".gz"
     with (gzip.open if gzipped else open)(path, "rb") as file:
         stamp = re.findall(rb"# obstime (\d{12})", file.read(4096))[0].decode()
-    return _Scan(
-        datetime.strptime(stamp, "%Y%m%d%H%M"), None, _importer("fmi_pgm", path, gzipped=gzipped)
-    )
+    time = datetime.strptime(stamp, "%Y%m%d%H%M")
+    return _Scan(time, None, _importer("fmi_pgm", path, gzipped=gzipped))
 
 
 def _meteoswiss(path: Path) -> _Scan:
-    comment = path.read_bytes()[:4096].decode("latin-1")
-    named = re.findall(r"(AQC|CPC|RZC)(\d{9})", comment + path.name)
+    about = path.read_bytes()[:4096].decode("latin-1") + path.name
+    named = re.findall(r"(AQC|CPC|RZC)(\d{9})", about)
     require(named, f"{path} is none of MeteoSwiss's products AQC, CPC and RZC")
-    (product, stamp), periods = (
-        named[0],
-        re.findall(r"(?:ACCUm=|_)(\d{5,6})\b", comment + path.name),
-    )
+    (product, stamp), periods = named[0], re.findall(r"(?:ACCUm=|_)(\d{5,6})\b", about)
     time, minutes = datetime.strptime(stamp, "%y%j%H%M"), int(periods[0]) if periods else 5
-    options = {
-        "product": product,
-        "unit": "mm/h" if product == "RZC" else "mm",
-        "accutime": minutes,
-    }
-    return _Scan(time, time - timedelta(minutes=minutes), _importer("mch_gif", path, **options))
+    unit = "mm/h" if product == "RZC" else "mm"
+    read = _importer("mch_gif", path, product=product, unit=unit, accutime=minutes)
+    return _Scan(time, time - timedelta(minutes=minutes), read)
 
 
 def _fmi_geotiff(path: Path) -> _Scan:

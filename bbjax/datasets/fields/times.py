@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ import xarray as xr
 
 from bbjax.datasets import units
 
-_MONTHS_SINCE = re.compile(r"(month|year)s? since (.*)", re.IGNORECASE)
+UNEVEN = 1.4  # Months differ by a tenth, and a missed frame doubles a step.
+_SINCE = re.compile(r"(\w+?)s? +since +(.*)", re.IGNORECASE)
 _STAMP = re.compile(
     r"(?<!\d)((?:19|20)\d\d)-?(\d\d)-?(\d\d)[-_T]?(\d\d)[-_:]?(\d\d)(?:[-_:]?(\d\d))?(?!\d)"
 )
@@ -26,31 +27,38 @@ def are_dates(values: np.ndarray) -> bool:
     return values.dtype.kind == "M" or (values.size > 0 and hasattr(values.flat[0], "calendar"))
 
 
-def decoded(name: str, variable: xr.Variable) -> np.ndarray:
-    """Dates, if the variable holds any; or else its values as they are."""
-    values, unit = variable.to_numpy(), str(variable.attrs.get("units", ""))
-    calendar = variable.attrs.get("calendar", "standard")
-    if values.dtype.kind in "iuf" and (since := _MONTHS_SINCE.fullmatch(unit)):
-        start = xr.Variable((), 0, {"units": f"days since {since[2]}", "calendar": calendar})
-        months = values.ravel() * (12 if since[1].lower() == "year" else 1)
-        origin, whole = decoded(name, start)[()], np.floor(months).astype(int)
-        first, after = (np.array([months_on(origin, n + more) for n in whole]) for more in (0, 1))
-        return np.reshape(first + (after - first) * (months - whole), values.shape)
-    if values.dtype.kind in "iuf" and " since " in unit:
+def decoded(name: str, values: np.ndarray, attrs: Mapping[Any, Any]) -> np.ndarray:
+    """Dates, if a variable holds any; or else its values as they are."""
+    if not values.size or values.dtype.kind not in "iuf":
+        is_text = values.size and isinstance(values.flat[0], str | bytes | datetime)
+        return _parsed(values) if is_text else values
+    unit = str(attrs.get("units", "")).strip()
+    with contextlib.suppress(ValueError, OverflowError):
+        if since := _SINCE.fullmatch(unit):
+            return _counted(values, since[1].lower(), since[2], attrs.get("calendar", "standard"))
+        if unit.startswith("day as %Y%m%d") or ("date" in name.lower() and values.min() > 1e7):
+            days = _parsed(values.astype(int))
+            return later(days, np.rint(values % 1 * _DAY)) if are_dates(days) else values
+    return values
+
+
+def _counted(values: np.ndarray, unit: str, origin: str, calendar: str) -> np.ndarray:
+    if unit not in ("month", "year"):
+        counted = {"units": f"{unit}s since {origin}", "calendar": calendar}
         coder = xr.coders.CFDatetimeCoder(time_unit="us")
-        return np.asarray(coder.decode(xr.Variable(variable.dims, values, variable.attrs)).values)
-    is_text = values.dtype.kind in "SUT" or (
-        values.size and isinstance(values.flat[0], str | bytes)
-    )
-    in_digits = values.dtype.kind in "iu" and "date" in name.lower() and values.min() > 10**7
-    return _parsed(values) if is_text or in_digits else values
+        dates = coder.decode(xr.Variable("time", values.ravel(), counted))
+        return dates.to_numpy().reshape(values.shape)
+    months = values.ravel() * (12 if unit == "year" else 1)
+    start, whole = _counted(np.zeros(1), "day", origin, calendar)[0], np.floor(months).astype(int)
+    first, after = (np.array([months_on(start, n + more) for n in whole]) for more in (0, 1))
+    return np.reshape(first + (after - first) * (months - whole), values.shape)
 
 
 def _parsed(values: np.ndarray) -> np.ndarray:
     """Only dates that start with their year: others do not say which number is the month."""
-    texts = [(t.decode() if isinstance(t, bytes) else str(t)).strip() for t in values.ravel()]
+    texts = [re.sub(r" ?UTC$", "Z", text.strip()) for text in values.astype(str).flat]
     with contextlib.suppress(ValueError):
-        iso = [re.sub(r" ?UTC$", "Z", text.replace("_", "T")) for text in texts]
+        iso = [text.replace("_", "T") if len(text) > 4 else "none" for text in texts]
         dates = pd.to_datetime(iso, format="ISO8601", utc=True).tz_localize(None)
         return dates.to_numpy().reshape(values.shape)
     return values
@@ -72,12 +80,13 @@ def in_name(path: Path) -> np.datetime64 | None:
 
 def as_numbers(values: np.ndarray) -> np.ndarray:
     """Dates as seconds since 1970 in their own calendar; NaN for one that is missing."""
-    if values.dtype.kind == "M":
-        return np.asarray((values - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     if not are_dates(values):
         return values.astype(float)
-    origin = _first_of(values.flat[0], 1970, 1)
-    return np.reshape([(date - origin).total_seconds() for date in values.flat], values.shape)
+    origin = (
+        np.datetime64(0, "s") if values.dtype.kind == "M" else _first_of(values.flat[0], 1970, 1)
+    )
+    # Counts of days or hours in floats are a few microseconds off.
+    return np.round((values - origin).astype("m8[us]") / np.timedelta64(1, "s"), 4)
 
 
 def _first_of(date: Any, year: int, month: int) -> Any:
@@ -85,43 +94,37 @@ def _first_of(date: Any, year: int, month: int) -> Any:
     return date.replace(year=year, month=month, day=1, hour=0, minute=0, second=0, microsecond=0)
 
 
-def kind_of(time: xr.DataArray) -> str:
-    """Times can be compared only with others of the same kind."""
-    values = time.to_numpy()
-    if not are_dates(values):
-        return f"numbers {time.attrs.get('units', '')}".strip()
-    calendar = getattr(values.flat[0], "calendar", "standard")
-    return "dates" if calendar in ("standard", "proleptic_gregorian") else f"{calendar} dates"
-
-
 def usual_step(numbers: np.ndarray) -> float:
+    """The mean of those near the median, since stamps may be rounded or a few seconds off."""
     steps = np.sort(np.diff(numbers))
-    return float(steps[(len(steps) - 1) // 2]) if len(steps) else 0.0
+    median = steps[(len(steps) - 1) // 2]
+    return float(steps[(median / UNEVEN <= steps) & (steps <= median * UNEVEN)].mean())
 
 
 def step_of(values: np.ndarray, unit: str) -> tuple[float, str]:
     """The step of evenly spaced times: in "s", in "month", or else in their own unit."""
-    step = usual_step(numbers := as_numbers(values))
+    step, steps = usual_step(numbers := as_numbers(values)), np.diff(numbers)
     if not are_dates(values):
-        to_seconds = units.conversion(unit, "s") if unit else None
-        return (step * to_seconds[0], "s") if to_seconds else (step, unit)
+        return (step * seconds, "s") if (seconds := units.seconds_in(unit)) else (step, unit)
     dates = values if values.dtype.kind == "O" else pd.DatetimeIndex(values)
     months = {*np.diff([12 * date.year + date.month for date in dates]).tolist()}
     count = months.pop() if len(months) == 1 else 0
     # Three equal steps that wander through the month are a fixed number of days.
-    fixed = len(dates) > 3 and not np.ptp(np.diff(numbers)) and len({d.day for d in dates}) > 1
-    by_calendar = count and 28 * count <= step / _DAY <= 31 * count and not fixed
-    return (count, "month") if by_calendar else (step, "s")
+    fixed = len(dates) > 3 and not np.ptp(steps) and len({date.day for date in dates}) > 1
+    if count and 28 * count <= step / _DAY <= 31 * count and not fixed:
+        return count, "month"
+    minutes, jitter = round(step / 60), min(2 * np.ptp(steps) / len(steps), step / 20)
+    return 60.0 * minutes if abs(step - 60 * minutes) <= jitter else step, "s"
 
 
-def later(time: Any, steps: float, unit: str) -> Any:
-    """A date or a number, so many of `step_of`'s units on."""
+def later(time: Any, steps: Any, unit: str = "s") -> Any:
+    """Dates or a number, so many of `step_of`'s units on."""
     if not are_dates(np.array(time)):
         return time + steps
     if unit == "month":
         return months_on(time, round(steps))
-    span = timedelta(seconds=steps)
-    return time + (np.timedelta64(span) if isinstance(time, np.datetime64) else span)
+    span = np.rint(1e6 * np.array(steps, float)).astype("m8[us]")
+    return time + (span if np.array(time).dtype.kind == "M" else span.astype(object))
 
 
 def months_on(time: Any, count: int) -> Any:

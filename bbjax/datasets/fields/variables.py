@@ -6,7 +6,6 @@ from pathlib import Path
 import xarray as xr
 
 from bbjax.datasets.io.stored import MIN_FRAME_SIDE, Request
-from bbjax.datasets.scaling import RESOLUTION
 from bbjax.errors import require
 
 _OF_OTHERS = ("bounds", "ancillary_variables", "grid_mapping", "cell_measures", "climatology")
@@ -22,8 +21,10 @@ def chosen(
         for group, dataset in groups.items()
         for name in dataset.variables
     }
-    fields = {key: at for key, at in every.items() if at[1] in _fields_in(groups[at[0]])}
-    listing = ", ".join(f"{key} {groups[g][n].dims}" for key, (g, n) in list(fields.items())[:12])
+    found = {(group, name) for group, dataset in groups.items() for name in _fields_in(dataset)}
+    fields = {key: at for key, at in every.items() if at in found}
+    arrays = {key: groups[group].variables[name] for key, (group, name) in fields.items()}
+    listing = ", ".join(f"{key} {array.dims}" for key, array in list(arrays.items())[:12])
     require(fields, f"{path} holds no field of at least {MIN_FRAME_SIDE} x {MIN_FRAME_SIDE}")
 
     def find(name: str, among: Mapping[str, tuple[str, str]]) -> list[str]:
@@ -37,28 +38,26 @@ def chosen(
         require(len(found) == 1, f"{path} has {' and '.join(found)}: give the whole path of one")
         return found[0]
 
-    given = [name for name in request.inputs if name not in RESOLUTION]
-    inputs = [the_one(name, every, "input", ", ".join(list(every)[:20])) for name in given]
+    inputs = [the_one(name, every, "input", ", ".join(list(every)[:20])) for name in request.given]
     fields = {key: at for key, at in fields.items() if key not in inputs}
     require(fields, f"{request.flag}inputs leaves no field of {path} to predict")
     known = request.variables if all(find(name, fields) for name in request.variables) else ()
     names = [the_one(name, fields, "field", listing) for name in request.names or known]
-    require(len(set(names)) == len(names), f"{request.flag}key names a variable twice")
-    if not names:
-        arrays = {key: groups[group][name] for key, (group, name) in fields.items()}
-        # A mask or a map of heights has no time, and so fewer dimensions.
-        most = min(3, max(array.ndim for array in arrays.values()))
+    arrays = {key: arrays[key] for key in fields}
+    # A mask or a map of heights has no time, and so fewer dimensions.
+    most = min(3, max(array.ndim for array in arrays.values()))
+    if not names and any(group.attrs.get("all_fields") for group in groups.values()):
+        names = [key for key, array in arrays.items() if array.ndim > 2 and "time" in array.dims]
+        require(names, f"{path} holds no field that changes with time, only {listing}")
+    elif not names:
         names = [key for key, array in arrays.items() if array.ndim >= most]
-        if groups[fields[names[0]][0]].attrs.get("all_fields"):  # The format says what evolves.
-            names = [key for key in names if "time" in arrays[key].dims]
-            require(names, f"{path} holds no field that changes with time, only {listing}")
-        else:
-            example = f"{request.flag}key={','.join(names[:2])}"
-            require(len(names) == 1, f"{path} holds {listing}: choose some, as in {example}")
-    dataset = _with_inherited(groups, every[names[0]][0])
-    others = (every[key] for key in (*names, *inputs) if every[key][0] != every[names[0]][0])
-    dataset = dataset.assign({name: groups[group][name].variable for group, name in others})
-    return dataset, [every[key][1] for key in names], [every[key][1] for key in inputs]
+        example = f"{request.flag}key={','.join(names[:2])}"
+        require(len(names) == 1, f"{path} holds {listing}: choose some, as in {example}")
+    home, wanted = every[names[0]][0], [every[key] for key in (*names, *inputs)]
+    others = {name: groups[group].variables[name] for group, name in wanted if group != home}
+    dataset, leaves = _with_inherited(groups, home), [name for _, name in wanted]
+    require(len({*leaves}) == len(leaves), f"{request.flag}key names a variable twice")
+    return dataset.assign(others) if others else dataset, leaves[: len(names)], leaves[len(names) :]
 
 
 def _fields_in(dataset: xr.Dataset) -> list[str]:

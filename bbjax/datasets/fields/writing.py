@@ -1,6 +1,5 @@
 """A forecast as a CF dataset, with the coordinates and the units of what it was made from."""
 
-import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,15 +8,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bbjax.datasets import units
 from bbjax.datasets.fields import geometry, times
-from bbjax.datasets.fields.axes import FRAMES_AHEAD
+from bbjax.datasets.fields.clocks import FRAMES_AHEAD
 from bbjax.datasets.fields.field import Field
 from bbjax.datasets.scaling import Channel
 from bbjax.datasets.trajectories import Trajectories
 from bbjax.errors import UserError, require
 
-_KEPT = ("units", "long_name", "standard_name", "grid_mapping", "cell_methods")
-_OF_COORDINATES = (*_KEPT[:3], "axis", "positive", "bounds")
+_OF_COORDINATES = ("units", "long_name", "standard_name", "axis", "positive", "bounds")
 _STANDARD = {"latitude": "degrees_north", "longitude": "degrees_east"}
 _LEADING = ("member", "trajectory", "time")
 
@@ -51,18 +50,18 @@ def labelled(values: np.ndarray, contexts: Trajectories, model: str) -> xr.Datas
 
 
 def _on_the_grid(values: np.ndarray, field: Field) -> xr.Dataset:
-    dataset = field.whole.attrs["turn"].back.of_places(geometry.places_of(field.whole))
-    plane, first = dataset.attrs["plane"], 0
-    for name in field.variables:
-        own = field.whole.variables[name]
-        part = values[..., first : (first := first + math.prod(own.shape[3:]))]
-        attrs = {"long_name": name} | {key: own.attrs[key] for key in _KEPT if own.attrs.get(key)}
+    dataset = field.form.turn.back.of_places(field.form.places)
+    plane, variables = dataset.attrs["plane"], field.form.fields
+    ends = np.cumsum([variable.width for variable in variables])
+    for own, part in zip(variables, np.split(values, ends, -1), strict=False):
+        require(own.name not in (*_LEADING, "time_bnds"), f"a forecast needs the name {own.name}")
+        attrs = {"long_name": own.name} | {key: value for key, value in own.attrs.items() if value}
         if attrs.get("grid_mapping") not in dataset.variables:
             attrs.pop("grid_mapping", None)
-        part = part.reshape(*part.shape[:-1], *own.shape[3:])
-        array = xr.Variable((*_LEADING, *plane, *own.dims[3:]), part, attrs)
-        dataset[name] = array.transpose(..., *plane)
-    used = {dim for name in field.variables for dim in dataset[name].dims}
+        part = part.reshape(*part.shape[:-1], *map(len, own.levels.values()))
+        array = xr.Variable((*_LEADING, *plane, *own.levels), part, attrs)
+        dataset[own.name] = array.transpose(..., *plane)
+    used = {dim for array in dataset.data_vars.values() for dim in array.dims}
     edges = {c.attrs.get("bounds") for c in dataset.coords.values()}
     unused = [n for n, c in dataset.coords.items() if n not in edges and not set(c.dims) <= used]
     return dataset.drop_vars(unused)
@@ -75,14 +74,14 @@ def _times(contexts: Trajectories, horizon: int) -> dict[str, Any]:
     fields = [item for item in contexts.items if isinstance(item, Field) and item.grid.step]
     if len(fields) < len(contexts):
         return count
-    is_rain = bool(contexts.scale) and any(c.hours and c.rain_rate for c in contexts.scale.channels)  # type: ignore[union-attr]
+    is_rain = any(c.hours and c.rain_rate for c in (contexts.scale or contexts).channels)
     stamps = np.array([_stamps(field, horizon, is_rain) for field in fields])
     start, valid, bounds = stamps[:, 0, 0], stamps[:, 1:, 0], stamps[:, 1:, 1:]
     shared, dated = (valid == valid[0]).all(), times.are_dates(valid)
     name, lead = ("time", []) if shared else ("valid_time", ["trajectory"])
     at = 0 if shared else slice(None)
     attrs = {"standard_name": "time"} if dated else {"long_name": "time"}
-    attrs |= {"units": unit} if (unit := fields[0].whole["time"].attrs.get("units")) else {}
+    attrs |= {"units": unit} if (unit := fields[0].part.time_unit) else {}
     coords: dict[str, Any] = count | {name: ([*lead, "time"], valid[at], attrs)}
     if bounds.size:
         attrs["bounds"], coords["time_bnds"] = "time_bnds", ([*lead, "time", "bnds"], bounds[at])
@@ -97,17 +96,11 @@ def _times(contexts: Trajectories, horizon: int) -> dict[str, Any]:
 
 def _stamps(field: Field, horizon: int, is_rain: bool) -> list[list[Any]]:
     """The last frame's time, with its period's ends if it has any, and each later frame's."""
-    data, (step, unit, *_) = field.data, field.grid
-    last = [data["time"].values[-1]]
-    if not times.are_dates(data["time"].values):  # Plain numbers go on in their own unit.
-        step /= times.step_of(np.arange(2), data["time"].attrs["units"])[0]
-    elif "time_bnds" in data.coords or is_rain:
-        ends = data["time_bnds"].values[-1] if "time_bnds" in data.coords else last * 2
-        period = 3600 * data.attrs["hours"] * data.attrs["stride"]
-        last += [
-            times.later(ends[1], -period, "s") if is_rain and unit == "s" else ends[0],
-            ends[1],
-        ]
+    last, (step, unit) = list(field.stamps[-1]), field.step
+    if field.dates is None:  # Plain numbers go on in their own unit.
+        last, step = last[:1], step / (units.seconds_in(field.part.time_unit) or 1)
+    elif is_rain and unit == "s":
+        last[1:] = times.later(last[-1], -3600 * field.hours * field.stride), last[-1]
     return [[times.later(time, n * step, unit) for time in last] for n in range(horizon + 1)]
 
 
@@ -127,10 +120,8 @@ def with_chances(
             dataset.coords[dim] = dim, own, {"long_name": f"threshold of {name}", "units": unit}
             passing = [(members > level).mean("member").astype(np.float32) for level in own]
             chance = xr.concat(passing, dim).where(members.notnull().all("member"))
-            added["probability"] = (
-                chance,
-                {"long_name": "chance of exceeding the threshold", "units": "1"},
-            )
+            about = {"long_name": "chance of exceeding the threshold", "units": "1"}
+            added["probability"] = chance, about
         if rate and "forecast_period" in dataset.coords:
             hours = np.float32(dataset["forecast_period"].isel(time=0, drop=True) / 60).flat[0]
             about = {"long_name": "depth since the forecast's start", "units": "mm"}

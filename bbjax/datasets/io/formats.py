@@ -6,7 +6,6 @@ from pathlib import Path
 
 from bbjax.datasets.io.hdf5 import sample_groups
 from bbjax.datasets.io.stored import Request, decoded, entries
-from bbjax.datasets.scaling import RESOLUTION
 from bbjax.errors import require
 
 _NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
@@ -50,13 +49,8 @@ def _is_finnish_radar(path: Path) -> bool:
 
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
-        about = f"{path.name} {page.geotiff_tags}"
-        return (
-            page.is_geotiff
-            and page.dtype == "u1"
-            and page.ndim == 2
-            and bool(_FINNISH.search(about))
-        )
+        in_bytes = page.is_geotiff and page.dtype == "u1" and page.ndim == 2
+        return bool(in_bytes and _FINNISH.search(f"{path.name} {page.geotiff_tags}"))
 
 
 def _of_hdf5(path: Path, request: Request) -> str:
@@ -71,8 +65,6 @@ def _of_hdf5(path: Path, request: Request) -> str:
             return "netcdf"
         first = (sample_groups(file, request) or [file])[0]
         is_known = any(name in first for name in ("dimensions", "x-coordinate", "grid/t"))
-        named = len(request.names or request.variables) > 1 and all(
-            not name.startswith("channel ") for name in request.variables
-        )
-        given = any(name not in RESOLUTION for name in request.inputs)
-        return "simulation" if is_known or named or given or path.suffix == ".hdf" else ""
+        names = [n for n in request.names or request.variables if not n.startswith("channel ")]
+        is_named = len(names) > 1 or request.given
+        return "simulation" if is_known or is_named or path.suffix == ".hdf" else ""

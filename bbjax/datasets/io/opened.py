@@ -1,6 +1,5 @@
 """Takes what was read as pictures with a black and a white, or as a field in its units."""
 
-import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from bbjax.datasets.io.ranges import Range, Values
 from bbjax.datasets.io.scanning import Scan
 from bbjax.datasets.io.stored import Request
 from bbjax.datasets.manifest import Manifest
-from bbjax.datasets.scaling import Scale
+from bbjax.datasets.scaling import Channel, Scale
 from bbjax.datasets.trajectories import Trajectories, Trajectory, Video
 from bbjax.errors import UserError, require
 
@@ -35,9 +34,8 @@ class Opened(NamedTuple):
     @property
     def is_field(self) -> bool:
         """Whether the values plainly are measurements."""
-        return (
-            self.scan.has_gaps or bool(self.request.units) or not isinstance(self.items[0], Video)
-        )
+        is_labelled = not isinstance(self.items[0], Video)
+        return is_labelled or self.scan.has_gaps or bool(self.request.units)
 
     @property
     def values(self) -> Values:
@@ -88,40 +86,40 @@ class Opened(NamedTuple):
         self, scale: Scale | None = None, trained_on: Manifest | None = None
     ) -> Trajectories:
         """The trajectories in their own units. A model's scale is carried over to those."""
-        first, request, channels = self.items[0], self.request, []
-        for number, (own, ends) in enumerate(zip(first.channels(), self.scan.ends.T, strict=True)):
-            if isinstance(first, Video) and (unit := request.unit_of(number)):
-                unit = "mm/h" if request.zr_for(unit) else unit
-                own = own._replace(unit=unit, rain=units.is_rain("", unit))
-            channels.append(own._replace(low=float(ends[0]), high=float(ends[1])))
+        first, request, where = self.items[0], self.request, (self.label, self.request.flag)
+        channels = tuple(self._channel(*each) for each in enumerate(first.channels()))
         if scale:
+            takes_bytes = request.units or (trained_on and trained_on.kind == "uint8")
             require(
-                self.values.kind != "uint8"
-                or request.units
-                or (trained_on and trained_on.kind == "uint8"),
+                self.values.kind != "uint8" or takes_bytes,
                 f"{self.label} holds pictures, but the model takes {_named(scale.labels)}: convert "
                 f"them to floats, or name their unit with {request.flag}units",
             )
-        where = self.label, request.flag
+            scale = adapting.adapted(scale, channels, *where)
+            scale = adapting.with_inputs(scale, first.input_channels(), *where)
         items = adapting.with_resolution(self.items, request.inputs, scale, *where)
         field = Trajectories(
-            items, first.frame_shape, has_gaps=self.scan.has_gaps, channels=tuple(channels)
+            items, first.frame_shape, scale=scale, has_gaps=self.scan.has_gaps, channels=channels
         )
-        values, step = self.values, first.grid.step and adapting.step_in_words(first.grid)
-        self._say(
-            field,
-            f"{_named(field.labels)}, from {values.low:g} to {values.high:g}"
-            + f", every {step}" * bool(step),
-        )
-        return dataclasses.replace(field, scale=scale and adapting.adapted(scale, channels, *where))
+        step = f", every {adapting.step_in_words(first.grid)}" if first.grid.step else ""
+        _, low, high = self.values
+        self._say(field, f"{_named(field.labels)}, from {low:g} to {high:g}{step}")
+        return field
+
+    def _channel(self, number: int, own: Channel) -> Channel:
+        if isinstance(self.items[0], Video) and (unit := self.request.unit_of(number)):
+            unit = "mm/h" if self.request.zr_for(unit) else unit
+            own = own._replace(unit=unit, rain=units.is_rain("", unit))
+        low, high = self.scan.ends[:, number].tolist()
+        return own._replace(low=low, high=high)
 
     def require_declared_gaps(self, field: Trajectories) -> None:
         """Refuses a field with a value that may stand for no data, unless the user has spoken."""
         if self.request.asks_of_gaps:
-            own = field.scale.channels if field.scale else field.channels
-            for known, channel, sample in zip(own, field.channels, self.scan.sample.T, strict=True):
-                channel = known._replace(low=channel.low, high=channel.high)
-                require_declared(channel, sample, self.label, self.request.flag)
+            where = self.label, self.request.flag, self.request.preparation.missing
+            own = (field.scale or field).channels
+            for known, found, sample in zip(own, field.channels, self.scan.sample.T, strict=True):
+                require_declared(known._replace(low=found.low, high=found.high), sample, *where)
 
     def require_known_to_model(self, field: Trajectories) -> None:
         """Refuses a field whose values, time step or grid its model has not learnt."""

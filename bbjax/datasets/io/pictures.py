@@ -40,12 +40,8 @@ _UNREADABLE = {
 }
 
 
-def find_videos(
-    path: Path, request: Request, skip: Callable[[Path], bool]
-) -> Iterator[tuple[Path, Stored]]:
-    """Each array, with its file or its frames' folder. `skip` tells a field from the rest."""
-    if skip(path):
-        return
+def find_videos(path: Path, request: Request) -> Iterator[tuple[Path, Stored]]:
+    """Each array, with its file or its frames' folder."""
     if not path.is_dir():
         opener = _OPENERS.get(_suffix(path))
         if opener is None:
@@ -54,10 +50,10 @@ def find_videos(
         require(path.stat().st_size, f"{path} is empty")
         yield from ((path, stored) for stored in decoded(path, opener, request))
         return
-    listed = [entry for entry in entries(path) if not skip(entry)]
+    listed = entries(path)
     stills = {entry: channels for entry in listed if (channels := _channels_of_still(entry))}
     known = [e for e in listed if e not in stills and (e.is_dir() or _suffix(e) in _OPENERS)]
-    videos = [found for entry in known for found in find_videos(entry, request, skip)]
+    videos = [found for entry in known for found in find_videos(entry, request)]
     require(
         not videos or len(stills) < 2, f"{path} holds both frames and videos: move one kind away"
     )

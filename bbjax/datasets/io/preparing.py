@@ -10,6 +10,7 @@ import numpy as np
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _NO_ECHO = -30  # In dBZ. Radars store an empty sky as this, or a little less.
+_MOST_DBZ = 100  # Anything farther from 0 is a code, and stays as it is, to be asked about.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,15 +32,15 @@ class Preparation:
             frame = frame.astype(np.promote_types(frame.dtype, np.float32))
             frame[np.isclose(frame[..., None], self.missing, 1e-6, 0).any(-1)] = np.nan
         if self.zr:
-            rates = (10 ** (frame / 10) / self.zr[0]) ** (1 / self.zr[1])
-            frame = np.where(frame <= _NO_ECHO, 0, rates)
+            rates = (10 ** (frame.clip(None, _MOST_DBZ) / 10) / self.zr[0]) ** (1 / self.zr[1])
+            is_code = (np.abs(frame) >= _MOST_DBZ) & ~np.isneginf(frame)
+            frame = np.where(is_code, frame, np.where(frame <= _NO_ECHO, 0, rates))
         values = frame
         if self.grey and frame.shape[-1] in (3, 4):
             values = frame[..., :3] @ _LUMA[:, None]
         if self.resize and self.resize != frame.shape[:2]:
-            values = np.stack(
-                [resized(plane, self.resize) for plane in values.transpose(2, 0, 1)], -1
-            )
+            planes = values.transpose(2, 0, 1)
+            values = np.stack([resized(plane, self.resize) for plane in planes], -1)
         if values is not frame and frame.dtype.kind != "f":
             values = np.rint(values)
         return values.astype(frame.dtype, copy=False)

@@ -1,10 +1,9 @@
 """The one reader of users' files: for `data.path`, `predict --input` and `score`."""
 
 import dataclasses
-import itertools
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,9 @@ from bbjax.datasets.io import layouts
 from bbjax.datasets.io.formats import fields_in
 from bbjax.datasets.io.opened import Opened
 from bbjax.datasets.io.pictures import find_videos
+from bbjax.datasets.io.preparing import Preparation
 from bbjax.datasets.io.scanning import scanned
 from bbjax.datasets.io.stored import Request, Stored, entries
-from bbjax.datasets.scaling import RESOLUTION
 from bbjax.datasets.splits import split_in
 from bbjax.datasets.trajectories import Trajectories, Trajectory, Video, kind_of, videos_in
 from bbjax.errors import UserError, require
@@ -27,6 +26,7 @@ log = logging.getLogger(__name__)
 
 Arrays = Any  # An array, an xarray object, or a list of either.
 Origin = str | Path | Arrays
+Found = Iterable[tuple[Path, Sequence[Trajectory]]]  # Each file's trajectories.
 _OF_VIDEOS = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".mp4", ".mov", ".avi", ".mkv", ".webm")
 
 
@@ -53,30 +53,17 @@ def open_files(source: Origin, request: Request, like: Trajectory | None = None)
             _require_alike(file, found[0], (items or found)[0], request)
             items += found
     if {item.frame_shape[2] for item in items} == {1, 3}:
-        items = [dataclasses.replace(v, as_colour=v.frame_shape[2] == 1) for v in items]  # type: ignore[call-arg]
+        videos = (item for item in items if isinstance(item, Video))
+        items = [dataclasses.replace(v, as_colour=v.frame_shape[2] == 1) for v in videos]
     first = next(iter(origins.values()))
     label = str(first if isinstance(first, str | Path) else "data")
     return Opened(label, scanned(label, items, request), request)
 
 
-def _found(
-    prefix: str, origin: Origin, request: Request, like: Trajectory | None
-) -> Iterator[tuple[Path, Sequence[Trajectory]]]:
-    """Each file's trajectories, under names that stay if the whole is moved."""
+def _found(prefix: str, origin: Origin, request: Request, like: Trajectory | None) -> Found:
+    """Their names stay if the whole is moved."""
     if not isinstance(origin, str | Path):
-        given = list(origin) if isinstance(origin, list | tuple) else [origin]
-        require(given, "data holds no videos")
-        if all(hasattr(one, "coords") for one in given):
-            from bbjax.datasets.fields.opening import from_xarray
-
-            yield Path("data"), from_xarray(given, request)
-            return
-        arrays = (
-            np.ma.filled(one.astype(float), np.nan) if np.ma.isMA(one) else np.asarray(one)
-            for one in given
-        )
-        stored = {f"array {n}": (Path("data"), Stored(a)) for n, a in enumerate(arrays)}
-        yield from _videos([(name, *pair) for name, pair in stored.items()], request, like)
+        yield from _in_memory(origin, request, like)
         return
     path = local_path(origin)
     require(path.exists(), f"no such file or folder: {path}")
@@ -85,7 +72,7 @@ def _found(
         return Path(prefix, file.relative_to(path)).as_posix()
 
     if not (kinds := fields_in(path, request)):
-        found = [(named(file), file, s) for file, s in find_videos(path, request, lambda _: False)]
+        found = [(named(file), file, s) for file, s in find_videos(path, request)]
         require(found, f"{path} holds no videos or frames")
         yield from _videos(found, request, like)
         return
@@ -93,13 +80,24 @@ def _found(
 
     _require_only_fields(path, kinds)
     # Fields join up across folders, such as one for each day, but not across the named splits.
-    for split, group in itertools.groupby(
-        kinds, lambda f: split_in(f.relative_to(path).as_posix())
-    ):
-        files = list(group)
+    splits = {file: split_in(file.relative_to(path).as_posix()) for file in kinds}
+    for split in dict.fromkeys(splits.values()):
+        files = [file for file in kinds if splits[file] == split]
         fields = from_files({file: kinds[file] for file in files}, request)
         name = named(files[0] if split else path)
         yield files[0], [dataclasses.replace(field, name=name) for field in fields]
+
+
+def _in_memory(arrays: Arrays, request: Request, like: Trajectory | None) -> Found:
+    given = list(arrays) if isinstance(arrays, list | tuple) else [arrays]
+    require(given, "data holds no videos")
+    if all(hasattr(one, "coords") for one in given):
+        from bbjax.datasets.fields.opening import from_xarray
+
+        return [(Path("data"), from_xarray(given, request))]
+    filled = (one.astype(float).filled(np.nan) if np.ma.isMA(one) else one for one in given)
+    found = [(f"array {n}", Path("data"), Stored(np.asarray(a))) for n, a in enumerate(filled)]
+    return _videos(found, request, like)
 
 
 def _require_only_fields(path: Path, kinds: Mapping[Path, str]) -> None:
@@ -114,15 +112,11 @@ def _require_only_fields(path: Path, kinds: Mapping[Path, str]) -> None:
 
 def _videos(
     found: list[tuple[str, Path, Stored]], request: Request, like: Trajectory | None
-) -> Iterator[tuple[Path, Sequence[Trajectory]]]:
-    flag, layouts_by_shape = (
-        request.flag,
-        {like.array.shape: like.layout} if isinstance(like, Video) else {},
-    )
-    given = [name for name in request.inputs if name not in RESOLUTION]
-    require(
-        not given, f"{found[0][1]} has no input {''.join(given[:1])!r}: use NetCDF, HDF5 or xarray"
-    )
+) -> Found:
+    flag = request.flag
+    layouts_by_shape = {like.array.shape: like.layout} if isinstance(like, Video) else {}
+    for name in request.given:
+        raise UserError(f"{found[0][1]} has no input {name!r}: use NetCDF, HDF5 or xarray")
     if request.layout and all(stored.layout for *_, stored in found):
         log.warning("%slayout has no effect on %s, whose format fixes it.", flag, found[0][1])
     if request.key and not any(stored.key for *_, stored in found):
@@ -139,12 +133,12 @@ def _videos(
         except UserError as error:
             raise UserError(f"{file}: {error}") from None
         videos = videos_in(stored.array, axes)
-        left = type(prepare)(zr=prepare.zr) if stored.prepared else prepare
+        left = Preparation(zr=prepare.zr) if stored.prepared else prepare
         videos = [_prepared(file, video, left, request) for video in videos] if left else videos
         yield file, [dataclasses.replace(video, name=name) for video in videos]
 
 
-def _prepared(file: Path, video: Video, prepare: Any, request: Request) -> Video:
+def _prepared(file: Path, video: Video, prepare: Preparation, request: Request) -> Video:
     chosen = prepare.chosen(video.length, request.last)
     request.require_size(file, *video.frame_shape[:2])
     request.reserve(file, len(chosen) * prepare.apply(video.span(0, 1).raw()[0]).nbytes)

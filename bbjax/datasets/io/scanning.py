@@ -1,9 +1,9 @@
 """Goes through all of a user's values once, a block at a time."""
 
+import collections
 import dataclasses
 import hashlib
 import logging
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from bbjax.datasets.io.ranges import Values
 from bbjax.datasets.io.stored import Request
-from bbjax.datasets.manifest import BLANK, PLAIN, marked
+from bbjax.datasets.manifest import BLANK, PLAIN, are_blank, marked
 from bbjax.datasets.trajectories import Trajectory
 from bbjax.errors import require
 
@@ -41,47 +41,47 @@ class Scan(NamedTuple):
 
 def scanned(label: str, items: Sequence[Trajectory], request: Request) -> Scan:
     """A request to `cut` is one for a dataset, whose frames get their marks."""
-    mark, cut = request.cut, request.cut and not request.takes_gaps
-    channels, rng = items[0].frame_shape[2], np.random.default_rng(0)
-    by_file, kept, ends, samples = dict[str, Values](), [], [], []
-    grey, has_gaps = channels in (3, 4), False
+    rng, count = np.random.default_rng(0), max(16, _SAMPLE // len(items))
+    ends, kept, samples = collections.defaultdict(list), [], []
+    grey, has_gaps = items[0].frame_shape[2] in (3, 4), False
     for item in items:
         marks = list[int]()
         for block in item.blocks(once=not request.last):
-            planes = np.moveaxis(block, -1, 0)
-            least, most = (
-                np.array([f.reduce(p, (1, 2)) for p in planes], float) for f in (np.fmin, np.fmax)
-            )
-            require(not np.isinf([least, most]).any(), f"{label} holds values that are infinite")
-            ends.append([np.fmin.reduce(least, 1), np.fmax.reduce(most, 1)])
-            _, low, high = by_file.get(item.name, (None, math.inf, -math.inf))
-            low, high = np.fmin.reduce([low, *ends[-1][0]]), np.fmax.reduce([high, *ends[-1][1]])
-            by_file[item.name] = Values(item.dtype, float(low), float(high))
-            for frame, lows, highs in zip(block, least.T, most.T, strict=True):
-                is_varied = mark and (highs > lows).any()
-                marks.append(
-                    BLANK if np.isnan(lows).all() else _hash(frame) if is_varied else PLAIN
-                )
-            at = (
-                rng.integers(side, size=max(16, _SAMPLE // len(items))) for side in block.shape[:3]
-            )
-            samples.append(block[tuple(at)])
+            own = extremes(block, (1, 2))
+            require(not np.isinf(own).any(), f"{label} holds values that are infinite")
+            ends[item.name].append(extremes(own, (0, 1)))
+            marks += map(_mark, block, *own, [request.cut] * len(block))
+            samples.append(block[tuple(rng.integers(side, size=count) for side in block.shape[:3])])
             has_gaps = has_gaps or bool(np.isnan(block.max()))
             grey = grey and bool((block[..., 1:3] == block[..., :1]).all())
         item = dataclasses.replace(item, marks=marked(marks, item.dates))
-        present = [not cut or found != BLANK for found in marks]
-        edges = np.flatnonzero(np.diff([False, *present, False])).reshape(-1, 2).tolist()
-        kept += [item.span(start, end - start) for start, end in edges]
-    require(any(own.low <= own.high for own in by_file.values()), f"{label} holds nothing but NaN")
+        kept += _between_blanks(item) if request.cut and not request.takes_gaps else [item]
+    limits = {name: extremes(np.reshape(own, (-1, 1)), (0,))[:, 0] for name, own in ends.items()}
+    shown = [item for item in items if not np.isnan(limits[item.name][0])]
+    values = {item.name: Values(item.dtype, *limits[item.name].tolist()) for item in shown}
+    require(values, f"{label} holds nothing but NaN")
     if empty := sum(item.length for item in items) - sum(item.length for item in kept):
         log.info("%d frames of %s are all NaN, and each ends a recording.", empty, label)
-    extremes = np.stack(
-        [f.reduce(e) for f, e in zip((np.fmin, np.fmax), np.swapaxes(ends, 0, 1), strict=True)]
+    whole = extremes(np.concatenate(list(ends.values())), (0, 1))
+    return Scan(kept, values, whole, np.concatenate(samples).astype(float), grey, has_gaps)
+
+
+def extremes(values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """The least and the most along some axes, but for NaN. Channel by channel is far quicker."""
+    planes = np.moveaxis(values, -1, 0)
+    return np.stack(
+        [[f.reduce(p, axes) for f in (np.fmin, np.fmax)] for p in planes], -1, dtype=float
     )
-    return Scan(kept, by_file, extremes, np.concatenate(samples).astype(float), grey, has_gaps)
 
 
-def _hash(frame: np.ndarray) -> int:
+def _between_blanks(item: Trajectory) -> list[Trajectory]:
+    edges = np.flatnonzero(np.diff(~are_blank(item.marks), prepend=False, append=False))
+    return [item.span(start, end - start) for start, end in edges.reshape(-1, 2).tolist()]
+
+
+def _mark(frame: np.ndarray, lows: np.ndarray, highs: np.ndarray, hashed: bool) -> int:
     """Of 48 bits. A picture has the same in bytes as in floats from 0 to 1."""
+    if not (hashed and (highs > lows).any()):
+        return BLANK if np.isnan(lows).all() else PLAIN
     values = frame / np.float32(255) if frame.dtype == np.uint8 else frame
     return int.from_bytes(hashlib.sha256(np.asarray(values, np.float32).tobytes()).digest()[:6])

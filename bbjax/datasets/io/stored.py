@@ -12,7 +12,7 @@ import numpy as np
 
 from bbjax.config.keys import MAX_DECODED_BYTES, MAX_FRAME_SIDE, listed
 from bbjax.datasets.io.preparing import Preparation, Spool
-from bbjax.datasets.scaling import Grid
+from bbjax.datasets.scaling import RESOLUTION, Grid
 from bbjax.datasets.units import is_reflectivity
 from bbjax.errors import UserError, require
 from bbjax.files import protect
@@ -85,6 +85,11 @@ class Request:
     def names(self) -> tuple[str, ...]:
         return tuple(name.strip("/") for name in listed(self.key))
 
+    @property
+    def given(self) -> list[str]:
+        """The inputs that are variables, and are not read off the coordinates."""
+        return [name for name in self.inputs if name not in RESOLUTION]
+
     def unit_of(self, number: int) -> str:
         return self.units[min(number, len(self.units) - 1)] if self.units else ""
 
@@ -92,9 +97,8 @@ class Request:
         if not (self.zr and is_reflectivity(unit)):
             return ()
         if not self.converted:
-            log.info(
-                "Converting dBZ to mm/h by Z = %g R^%g; %szr=a,b changes that.", *self.zr, self.flag
-            )
+            message = "Converting dBZ to mm/h by Z = %g R^%g; %szr=a,b changes that."
+            log.info(message, *self.zr, self.flag)
         self.converted = True
         return self.zr
 
@@ -119,12 +123,8 @@ class Request:
 
     def require_room_for(self, path: Path, shape: tuple[int, ...], itemsize: int) -> None:
         """Before an array is decoded: some of its axes must be able to be the model's frame."""
-        possible = (
-            not self.size
-            or self.preparation.resize
-            or set(self.size) <= set(shape)
-            or math.prod(self.size) in shape
-        )
+        fits = set(self.size) <= set(shape) or math.prod(self.size) in shape
+        possible = fits or self.preparation.resize
         wanted = " x ".join(map(str, self.size))
         require(possible, f"{path} holds {shape}, but the model takes frames of {wanted}")
         self.reserve(path, math.prod(shape) * itemsize)
