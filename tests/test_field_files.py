@@ -85,6 +85,28 @@ def test_a_recording_runs_on_across_folders_and_restarts(tmp_path):
     np.testing.assert_allclose(read(tmp_path).raw()[0, ..., 0], dataset.rain, rtol=1e-6)
 
 
+def test_runs_that_differ_only_in_the_middle_stay_apart_and_a_variants_files_join(tmp_path):
+    for number in (1, 2):
+        run = weather(8).rain
+        run[1:3] *= number
+        run[:4].to_netcdf(tmp_path / f"{number}.nc")
+    assert read(tmp_path).lengths.tolist() == [4, 4]
+    for number in range(4):
+        half = (weather(8)[["rain"]] + number // 2).isel(time=slice(number % 2 * 4, None))
+        half.head(time=4).assign_attrs(variant_label=f"r{number // 2}").to_netcdf(
+            tmp_path / f"{number}.nc"
+        )
+    assert read(tmp_path).lengths.tolist() == [8, 8]
+
+
+def test_chunks_of_many_frames_are_decoded_once_for_training(tmp_path):
+    rain, path = weather(40).rain, tmp_path / "a.nc"
+    rain.to_netcdf(path, encoding={"rain": {"zlib": True, "chunksizes": (30, 8, 8)}})
+    field = read(path, cut=True).items[0]
+    path.write_bytes(b"")
+    np.testing.assert_allclose(field.span(28, 4).raw()[..., 0], rain[28:32], rtol=1e-6)
+
+
 def test_the_default_fill_and_values_outside_the_valid_range_are_missing(tmp_path):
     rain = weather(2).rain
     rain[0, 0, 0], rain[1, 0, 0] = 9.969209968386869e36, -999

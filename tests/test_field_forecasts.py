@@ -19,6 +19,7 @@ RAIN = (Channel("rain", "mm/h", 0, 200, 0.5),)
 HEAT = (Channel("rain", "K", 270, 310),)
 FIVE_MINUTES = Grid(300, "s", (-2, 2), "km", rows="y")
 EXPECTED = rain(8).rain[6:]
+NO_FILL = {"_FillValue": -1}
 
 
 @pytest.fixture
@@ -78,6 +79,13 @@ def rolling(dataset):
     return "a"
 
 
+def by_lead(dataset):
+    for n in range(6):
+        one = dataset.isel(time=n).assign_coords(forecast_reference_time=dataset.time[0].values)
+        saved(one, f"a/f{n}.nc")
+    return "a"
+
+
 def grib(dataset):
     def section(number, body):
         return struct.pack(">IB", len(body) + 5, number) + body
@@ -113,6 +121,16 @@ FORMS = {
     "overlapping files": rolling,
     "a blank latest scan": lambda d: saved(rain(7).where(rain(7).time <= d.time[-1])),
     "MRMS's GRIB": grib,
+    "a file for each lead": by_lead,
+    "stamps a few seconds off": lambda d: saved(
+        d.assign_coords(time=d.time + np.array([0, 20, -20, 20, -20, 0], "m8[s]"))
+    ),
+    "CDO's days": lambda d: saved(
+        d.assign_coords(time=("time", 20260501 + np.arange(6) / 288, {"units": "day as %Y%m%d.%f"}))
+    ),
+    "zeros that packing has moved": lambda d: saved(
+        d, encoding={"rain": {"dtype": "i4", "scale_factor": 0.01, "add_offset": -1e-9} | NO_FILL}
+    ),
 }
 
 
@@ -187,6 +205,44 @@ def test_undeclared_no_data_is_asked_about(code, forecast):
     assert f"--missing={code}," in forecast(saved(dataset), status=1)
     found = forecast("a.nc", f"--missing={code}").rain
     np.testing.assert_allclose(found, EXPECTED.where(EXPECTED.y < dataset.y[3]), atol=1e-4)
+
+
+def test_codes_are_found_in_pairs_in_reflectivity_and_in_arrays(forecast):
+    dataset = rain()
+    dataset.rain[:, :2], dataset.rain[:, 2:4] = -3, -1
+    assert "--missing=-3," in forecast(saved(dataset), status=1)
+    assert "--missing=-3,-1," in forecast("a.nc", "--missing=-3", status=1)
+    with pytest.raises(bbjax.UserError, match="put NaN in its place"):
+        bbjax.load("model.npz").forecast(dataset.rain.values[None, ..., None], 2)
+    for code in (-999, 255):
+        echoes = dataset.rain.where(dataset.rain >= 0, code).assign_attrs(units="dBZ")
+        assert f"--missing={code}," in forecast(saved(echoes), status=1)
+
+
+def test_a_total_since_the_start_is_not_one_steps_rain(forecast):
+    depths = rain(unit="mm").rename(rain="RAINNC")
+    np.testing.assert_allclose(forecast(saved(depths)).RAINNC, EXPECTED, atol=1e-4)
+    assert "adds up from a start" in forecast(saved(depths.RAINNC.cumsum("time")), status=1)
+
+
+def test_a_model_that_learnt_from_bare_reflectivity_is_given_that(forecast):
+    np.save("a.npy", 10 * np.log10(200 * (rain().rain.values + 0.5) ** 1.6))
+    keys = {"data.units": "dBZ", "data.path": "a.npy"}
+    found = forecast("a.npy", "--layout=THW", output="next.npy", **keys)
+    np.testing.assert_allclose(found[0, ..., 0], EXPECTED + 0.5, rtol=1e-4)
+
+
+def test_files_in_different_orders_give_forecasts_on_one_grid(forecast):
+    for name, step in {"a": 1, "b": -1}.items():
+        saved(rain().isel(y=slice(None, None, step)).assign_coords(member=step), f"in/{name}.nc")
+    np.testing.assert_allclose(forecast("in").rain, [EXPECTED] * 2, atol=1e-4)
+
+
+def test_other_levels_than_the_models_are_refused(forecast):
+    scale = Scale(tuple(RAIN[0]._replace(name=f"rain[{level}]") for level in (500, 850)))
+    fitting, other = (saved(rain().expand_dims(lev=[n, 850]), f"{n}.nc") for n in (500.0, 700.0))
+    np.testing.assert_allclose(forecast(fitting, scale=scale).rain[:, 1], EXPECTED, atol=1e-4)
+    assert "rain[700]" in forecast(other, scale=scale, status=1)
 
 
 def test_reflectivity_becomes_rain_by_the_given_relation(forecast, cli):
@@ -355,6 +411,29 @@ def test_forecasts_are_matched_by_their_starts_their_coordinates_and_their_units
     curved = observed.assign_coords(lat=40 + observed.y / 99 + 0 * observed.x).drop_vars(["y", "x"])
     upturned = saved(curved.isel(y=slice(None, None, -1)), "b.nc")
     assert scored(cli, saved(curved), upturned)["rain mae"]["mean"] == 0
+
+
+@pytest.mark.parametrize("names", [("time", "step"), ("init_time", "prediction_timedelta")])
+@pytest.mark.parametrize("leads", [[1, 2], [2]])
+def test_forecasts_by_start_and_lead_are_scored_when_they_are_valid(names, leads, cli):
+    observed = rain(8).rain
+    values = [[observed.values[start + lead] + lead for lead in leads] for start in (0, 3)]
+    times = observed.time.values[[0, 3]], np.array(leads) * np.timedelta64(5, "m")
+    coords = dict(zip(names, times, strict=True))
+    forecasts = xr.DataArray(values, coords, (*names, "y", "x"), "rain")
+    found = scored(cli, saved(forecasts), saved(observed, "b.nc"))
+    assert found["rain mae"]["mean"] == pytest.approx(np.mean(leads))
+
+
+def test_a_near_time_or_a_cells_number_is_no_match(cli):
+    found = scored(cli, saved(rain(14)), saved(rain(14).isel(time=[0, 12]), "hourly.nc"))
+    assert (found["absent_frames"], found["rain mae"]["mean"]) == (12, 0)
+    cells = rain().assign_coords(lat=40 + rain().y / 99 + 0 * rain().x)
+    numbers = dict.fromkeys("yx", np.arange(16))
+    up, down = (
+        saved(cells.isel(y=slice(None, None, n)).assign_coords(numbers), f"{n}.nc") for n in (1, -1)
+    )
+    assert scored(cli, up, down)["rain mae"]["mean"] == 0
 
 
 def test_a_long_depth_is_scored_against_all_that_fell_in_its_period(cli):

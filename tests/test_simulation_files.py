@@ -68,6 +68,25 @@ def test_the_wells_folders_fields_scalars_and_edges(tmp_path):
     np.testing.assert_allclose(forcing, window, atol=1e-5)
 
 
+def test_a_field_is_repeated_along_what_it_does_not_vary_with(tmp_path):
+    with h5py.File(write_well(tmp_path / "a.hdf5"), "a") as file:
+        file["t0_fields/bands"] = FORCING[0, :, :1]
+        file["t0_fields/bands"].attrs.update(sample_varying=False, time_varying=True)
+    found = opened(tmp_path / "a.hdf5", key="bands,density")[0].split("train").raw()
+    expected = np.broadcast_arrays(FORCING[0, :, :1], DENSITY[:3])
+    np.testing.assert_array_equal(found, np.stack(expected, -1))
+
+
+def test_an_input_in_other_units_is_converted(tmp_path):
+    scale = Scale((Channel("rain", "", 0, 1),), (Channel("push", "km", 0, 1),))
+    model, field = (
+        bbjax.load(exported_drift(tmp_path / "model.npz", scale)),
+        rain(8).drop_attrs() / 20,
+    )
+    found = model.forecast(field.head(time=6).assign(push=((), 500, {"units": "m"})), 2)
+    np.testing.assert_allclose(found.rain, field.rain[6:] + 0.5, atol=1e-5)
+
+
 def pdebench_flat(file):
     file.update({"density": DENSITY, "Vx": VELOCITY[..., 0], "Vy": VELOCITY[..., 1]})
     file.update(

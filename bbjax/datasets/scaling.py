@@ -137,6 +137,12 @@ def variables_of(channels: Iterable[Channel]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(channel.name.partition("[")[0] for channel in channels))
 
 
+def extremes(values: np.ndarray, axes: Any = None) -> np.ndarray:
+    """`[2, ..., C]`: the least and the most but for NaN. Channel by channel is far quicker."""
+    ends = [[f.reduce(own, axes) for f in (np.fmin, np.fmax)] for own in np.moveaxis(values, -1, 0)]
+    return np.stack(ends, -1, dtype=float)
+
+
 def fitted(
     blocks: Iterable[np.ndarray], channels: Sequence[Channel], kinds: str
 ) -> tuple[Channel, ...]:
@@ -146,14 +152,14 @@ def fitted(
         len(listed) in (1, len(channels)),
         f"data.scale lists {len(listed)} scales, but the data has {len(channels)} channels",
     )
-    extremes, samples, rng = [], [], np.random.default_rng(0)
+    ends, samples, rng = [], [], np.random.default_rng(0)
     for block in blocks:
         values = block.reshape(-1, len(channels))
-        extremes += [np.fmin.reduce(values), np.fmax.reduce(values)]
+        ends.append(extremes(values))
         if listed != ["linear"]:
             samples.append(values[rng.integers(len(values), size=min(len(values), _SAMPLE))])
-    sample, ends = (np.asarray(a, float).T for a in (np.vstack(samples or extremes), extremes))
-    each = zip(channels, listed * (len(channels) // len(listed)), sample, ends, strict=True)
+    sample, limits = np.vstack(samples or ends, dtype=float).T, np.vstack(ends).T
+    each = zip(channels, listed * (len(channels) // len(listed)), sample, limits, strict=True)
     return tuple(_channel(*arguments) for arguments in each)
 
 

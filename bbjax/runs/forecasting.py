@@ -17,10 +17,9 @@ from bbjax.datasets.io.preparing import Preparation
 from bbjax.datasets.io.ranges import usual_range
 from bbjax.datasets.io.reader import Origin, open_files
 from bbjax.datasets.io.requests import request_for
-from bbjax.datasets.io.scanning import extremes
 from bbjax.datasets.io.writer import Piece
 from bbjax.datasets.manifest import are_blank
-from bbjax.datasets.scaling import Channel, variables_of
+from bbjax.datasets.scaling import Channel, extremes, variables_of
 from bbjax.datasets.trajectories import Trajectories, Trajectory, never_seen
 from bbjax.errors import require
 from bbjax.runs.given import stacked
@@ -205,7 +204,7 @@ def of_array(
     require(not np.isnan(field).all((1, 2, 3, 4)).any(), "a trajectory of the field is all NaN")
     channels, pixels = [], field.reshape(-1, field.shape[-1])
     sample = pixels[np.random.default_rng(0).integers(len(pixels), size=2**14)]
-    ends = extremes(pixels, (0,)).tolist()
+    ends = extremes(pixels).tolist()
     for known, low, high, values in zip(model.scale.channels, *ends, sample.T, strict=True):
         if request.asks_of_gaps and (low < known.low or high > known.high):
             require_declared(known._replace(low=low, high=high), values, "the array", "")

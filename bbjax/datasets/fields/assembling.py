@@ -74,7 +74,7 @@ def _form(wanted: list[list[Frame]], request: Request) -> Form:
     places = geometry.resized(places, size, resize or size)
     grid = geometry.grid_of(places)._replace(periodic=_periodic(first, places, request))
     variables = [_variable(wanted[0], name, request) for name in first.variables]
-    km, count = geometry.pixel_km(places), len(variables) - len(first.inputs)
+    km, count = geometry.pixel_km(places), len(first.fields)
     return Form(variables[:count], variables[count:], places, grid, km, size, turn, turns)
 
 
@@ -125,5 +125,5 @@ def _periodic(part: Part, places: Any, request: Request) -> tuple[str, ...]:
     for name in request.periodic:
         takes = f"{request.flag}periodic takes {', '.join(names)} or none; not {name!r}"
         require(name in (*names, "none"), takes)
-    given = request.periodic or (part.attrs.get("periodic", ()) if part.is_whole else ())
+    given = request.periodic or (part.data.attrs.get("periodic", ()) if part.is_whole else ())
     return tuple(axis for axis in "yx" if axis in map(names.get, given))

@@ -23,31 +23,25 @@ _PLANES = {"latitude": "y", "Y": "y", "longitude": "x", "X": "x"}
 def parts_of(path: Path, groups: Mapping[str, xr.Dataset], request: Request) -> Iterator[Part]:
     """One for each member, sample or start that a file holds."""
     dataset, names, inputs = variables.chosen(path, groups, request)
-    stored, attrs = {name: dataset.variables[name] for name in (*names, *inputs)}, dataset.attrs
-    require(stored[names[0]].size, f"{path} holds no frames")
+    require(dataset.variables[names[0]].size, f"{path} holds no frames")
     clock = clocks.clock_of(dataset)
     axes = _given_axes(path, dataset, names[0], request)
-    axes = axes or _axes(path, dataset, names[0], clock, request.flag)
-    for name in names[1:]:
-        require(
-            {axes.time, *axes.plane} <= {"", *stored[name].dims},
-            f"{path}: {name} {stored[name].dims} is not on the grid of {names[0]}",
-        )
-    size = tuple(dataset.sizes[dim] for dim in axes.plane)
-    request.require_size(path, *size)
+    axes = axes or _axes(path, dataset, names, clock, request.flag)
+    for name, dims in ((name, dataset.variables[name].dims) for name in names):
+        is_on_grid = {axes.time, *axes.plane} <= {"", *dims} or "plane" in dataset.attrs
+        require(is_on_grid, f"{path}: {name} {dims} is not on the grid of {names[0]}")
+    request.require_size(path, *(dataset.sizes[dim] for dim in axes.plane))
     single = {dim: 0 for dim, length in dataset.sizes.items() if length == 1}
-    places = _places(dataset, stored, axes, single)
+    places = _places(dataset, [*names, *inputs], axes, single)
     untimed = np.zeros((dataset.sizes.get(axes.time, 1), 0)), ""
     clock = {dim: xr.Variable(dim, np.arange(dataset.sizes[dim])) for dim in axes.apart} | clock
     for numbers in np.ndindex(*(dataset.sizes[dim] for dim in axes.apart)):
         place = single | dict(zip(axes.apart, numbers, strict=True))
-        own, now = ({n: v.isel(place, "ignore") for n, v in d.items()} for d in (stored, clock))
-        stamps, unit = clocks.stamps_of(path, now, axes.time, attrs) or untimed
-        start = clocks.start_of(now) if times.are_dates(stamps) else None
-        member, sample = _labels(now, axes, attrs)
-        yield Part(
-            path, own, inputs, axes, size, places, stamps, unit, start, member, sample, attrs
-        )
+        own = {name: variable.isel(place, "ignore") for name, variable in clock.items()}
+        stamps, unit = clocks.stamps_of(path, own, axes.time, dataset.attrs) or untimed
+        start = clocks.start_of(own) if times.are_dates(stamps) else None
+        data, labels = dataset.isel(place), _labels(own, axes, dataset.attrs)
+        yield Part(path, data, names, inputs, axes, places, stamps, unit, start, *labels)
 
 
 def _given_axes(path: Path, dataset: xr.Dataset, name: str, request: Request) -> Axes | None:
@@ -65,31 +59,30 @@ def _given_axes(path: Path, dataset: xr.Dataset, name: str, request: Request) ->
     return Axes("".join(time), (rows[0], columns[0]), apart)
 
 
-def _axes(path: Path, dataset: xr.Dataset, name: str, clock: Clock, flag: str) -> Axes:
-    sizes = dataset.variables[name].sizes
+def _axes(path: Path, dataset: xr.Dataset, names: list[str], clock: Clock, flag: str) -> Axes:
+    sizes = {dim: size for name in names for dim, size in dataset.variables[name].sizes.items()}
     dims = [str(dim) for dim, size in sizes.items() if size > 1 and dim != VERSIONS]
-    roles = {dim: _role(dataset, dim) for dim in dims}
     apart = [dim for dim in dims if _is_member(dim, clock) or dim.lower() in _SAMPLES]
-    timed = [
-        dim for dim in dims if dim not in apart and (roles[dim] == "T" or _is_time(dim, clock))
-    ]
+    first, told = dataset.variables[names[0]].dims, dataset.attrs.get("plane", [])
+    roles = {dim: _role(dataset, dim) for dim in dims if dim in first and dim not in apart}
+    timed = [dim for dim in roles if roles[dim] == "T" or _is_time(dim, clock)]
     starts = [dim for dim in timed if dim in clock and times.are_dates(clock[dim].values)]
     if len(timed) == 2 and len(starts) == 1:  # Forecasts, by their starts and their leads.
         apart, timed = starts + apart, [dim for dim in timed if dim not in starts]
-    rest = [dim for dim in dims if dim not in (*apart, *timed)]
-    known = dataset.attrs.get("plane") or [dim for dim in rest if roles[dim] in _PLANES][-2:]
+    rest = [dim for dim in roles if dim not in (*apart, *timed)]
+    known = told or [dim for dim in rest if roles[dim] in _PLANES][-2:]
     unknown = [dim for dim in rest if dim not in known and roles[dim] != "Z"]
     # With other names, the CF convention is that the plane's two come last.
-    plane = [dim for dim in rest if dim in [*known, *unknown[::-1]][:2]]
+    plane = told or [dim for dim in rest if dim in [*known, *unknown[::-1]][:2]]
     others = [dim for dim in unknown if dim not in plane]
     timed = timed or [dim for dim in others if dim in dataset.encoding.get("unlimited_dims", ())]
     scalars = {key: v.squeeze() for key, v in clock.items() if v.size == 1}
     is_told = timed or not others or clocks.stamps_of(path, scalars, "", dataset.attrs)
     letters = dict.fromkeys(apart, "N") | dict(zip(plane, "HW", strict=False))
-    example = "".join(letters.get(dim, "T") for dim in dims)
+    example = "".join(letters.get(dim, "T") for dim in dims if dim in first)
     require(
         len(plane) == 2 and len(timed) < 2 and is_told,
-        f"{path}: cannot tell the axes of {name} {tuple(sizes)}: name them time, y and x"
+        f"{path}: cannot tell the axes of {names[0]} {first}: name them time, y and x"
         + f", or give {flag}layout={example}" * (len(plane) == 2 and example.count("T") == 1),
     )
     return Axes("".join(timed), (plane[0], plane[1]), apart)
@@ -110,7 +103,7 @@ def _is_time(dim: str, clock: Clock) -> bool:
     return bool(dim.lower() in clocks.NAMES or is_duration or has_dates)
 
 
-def _labels(clock: Clock, axes: Axes, attrs: Mapping[str, Any]) -> tuple[tuple[str, ...], ...]:
+def _labels(clock: Clock, axes: Axes, attrs: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Which member a part is, and which sample. CMIP keeps a file for each of its variants."""
     labels = {n: str(v.values) for n, v in clock.items() if not (v.ndim or times.are_dates(v.data))}
     members = {name: labels.pop(name) for name in list(labels) if _is_member(name, clock)}
@@ -119,13 +112,12 @@ def _labels(clock: Clock, axes: Axes, attrs: Mapping[str, Any]) -> tuple[tuple[s
     return (*members.values(), *variant), tuple(samples)
 
 
-def _places(
-    dataset: xr.Dataset, stored: dict[str, xr.Variable], axes: Axes, single: dict[Any, int]
-) -> xr.Dataset:
+def _places(dataset: xr.Dataset, names: list[str], axes: Axes, single: dict[Any, int]) -> Any:
     """The coordinates of the plane and the levels, with their bounds and the map's projection."""
     first = single | dict.fromkeys((axes.time, *axes.apart), 0)  # WRF repeats its latitudes.
-    dims = {dim for variable in stored.values() for dim in variable.dims} - {*first, VERSIONS}
-    wanted = [variable.attrs.get("grid_mapping") for variable in stored.values()]
+    stored = [dataset.variables[name] for name in names]
+    dims = {dim for variable in stored for dim in variable.dims} - {*first, VERSIONS}
+    wanted = [variable.attrs.get("grid_mapping") for variable in stored]
     for name in dataset.coords:
         own = {*dataset.variables[name].dims} - {*first}
         if (own and own <= dims) or (not own and _role(dataset, name) == "Z"):

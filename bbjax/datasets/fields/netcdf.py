@@ -1,5 +1,7 @@
 """NetCDF, Zarr and GRIB. Each opener gives a dataset for every group of a file, by its path."""
 
+import functools
+import itertools
 import math
 import threading
 import warnings
@@ -10,6 +12,7 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
+from bbjax.config.keys import MAX_DECODED_BYTES
 from bbjax.datasets.fields import on_demand
 from bbjax.datasets.io.stored import Request
 from bbjax.errors import UserError, require
@@ -20,6 +23,7 @@ _ONE_READER = threading.Lock()  # The NetCDF library is not safe on several thre
 _UNDECODED: Any = {"decode_times": False, "decode_timedelta": False, "cache": False}
 _MRMS_RAIN_RATE = {"GRIB_discipline": 209, "GRIB_parameterCategory": 6, "GRIB_parameterNumber": 1}
 _MRMS_NO_COVERAGE = -3
+_FEW_FRAMES, _SLAB_VALUES = 16, 2**26
 _FILL = 9e36  # NetCDF's default fill for floats is just above this.
 
 
@@ -28,7 +32,7 @@ def open_netcdf(path: Path, request: Request) -> Groups:
     with _ONE_READER, warnings.catch_warnings(action="ignore"):
         _require_whole(path)
         groups = xr.open_groups(path, engine="netcdf4", **_UNDECODED)
-        found = {name: _detached(path, name, group) for name, group in groups.items()}
+        found = {name: _detached(path, name, group, request) for name, group in groups.items()}
         for group in groups.values():
             group.close()
     return found
@@ -53,11 +57,11 @@ def _require_whole(path: Path) -> None:
             raise UserError(cut) from None
 
 
-def _detached(path: Path, group: str, dataset: xr.Dataset) -> xr.Dataset:
+def _detached(path: Path, group: str, dataset: xr.Dataset, request: Request) -> xr.Dataset:
     """It holds no open file, and netCDF4 reads its fields, since xarray masks less."""
 
     def own(name: Any, variable: xr.Variable) -> xr.Variable:
-        def read(where: on_demand.Where) -> np.ndarray:
+        def read(where: Any) -> np.ndarray:
             with _ONE_READER, netCDF4.Dataset(path) as file:
                 values = file[f"{group.rstrip('/')}/{name}"][where]
             values = np.ma.filled(np.ma.asarray(values, dtype), np.nan)
@@ -66,12 +70,28 @@ def _detached(path: Path, group: str, dataset: xr.Dataset) -> xr.Dataset:
         if variable.ndim < 2 or variable.dtype.kind not in "biuf":
             return variable.load()
         dtype = np.promote_types(variable.dtype, np.float32)
-        return on_demand.variable(variable.sizes, read, variable.attrs, dtype)
+        reader = _for_training(variable, read, request) if request.cut else read
+        return on_demand.variable(variable.sizes, reader, variable.attrs, dtype)
 
     variables = {name: own(name, variable) for name, variable in dataset.variables.items()}
     detached = xr.Dataset(variables, attrs=dataset.attrs).set_coords(list(dataset.coords))
     detached.encoding = {"unlimited_dims": dataset.encoding.get("unlimited_dims", ())}
     return detached
+
+
+def _for_training(variable: xr.Variable, read: Any, request: Request) -> Any:
+    """Chunks that span many frames are unpacked once, since each clip would decode them whole."""
+    chunk = variable.encoding.get("chunksizes") or ()
+    if math.prod(chunk[:-2]) <= _FEW_FRAMES or variable.nbytes > MAX_DECODED_BYTES:
+        return read
+    step = max(1, min(chunk[0], _SLAB_VALUES * len(variable) // variable.size))
+
+    @functools.cache
+    def unpacked() -> Any:
+        slabs = (read(slice(start, start + step)) for start in range(0, len(variable), step))
+        return request.spool.keep(itertools.chain.from_iterable(slabs))
+
+    return lambda where: unpacked()[where]
 
 
 def open_zarr(path: Path, _: Request) -> Groups:

@@ -67,7 +67,7 @@ def _fields(parts: list[Part], request: Request) -> list[Field]:
 
 
 def _is_nowcast(part: Part) -> bool:
-    source = str(part.attrs.get("source"))
+    source = str(part.data.attrs.get("source"))
     return source.startswith("bbjax") or (source.startswith("pysteps") and part.is_forecast)
 
 

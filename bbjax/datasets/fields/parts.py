@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bbjax.datasets.fields import times
+from bbjax.datasets.fields.field import side_by_side
 from bbjax.datasets.io.stored import decoded
 from bbjax.errors import require
 
@@ -28,26 +29,33 @@ class Part:
     """Its rows and columns are in the file's own order.
 
     Attributes:
-        variables: Those to predict, and then the inputs.
+        data: The trajectory as its file has it. Values stay on disk until `read` takes them.
+        fields: The names of the variables to predict.
         places: The coordinates that do not change with time, as `geometry` takes them.
         stamps: For each frame its time, if it has one, and its period's two ends, if it has one.
         time_unit: That of times that are plain numbers.
         start: The date from which a forecast was made, or None.
-        attrs: The file's.
     """
 
     file: Path
-    variables: dict[str, xr.Variable]
+    data: xr.Dataset
+    fields: list[str]
     inputs: list[str]
     axes: Axes
-    size: tuple[int, ...]
     places: xr.Dataset
     stamps: np.ndarray
     time_unit: str
     start: Any
     member: tuple[str, ...]
     sample: tuple[str, ...]
-    attrs: dict[str, Any]
+
+    @functools.cached_property
+    def variables(self) -> dict[str, xr.Variable]:
+        return {name: self.data.variables[name] for name in (*self.fields, *self.inputs)}
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return tuple(self.data.sizes[dim] for dim in self.axes.plane)
 
     @property
     def time_kind(self) -> str:
@@ -64,7 +72,7 @@ class Part:
     @property
     def is_whole(self) -> bool:
         """A simulation's own format keeps each trajectory in one file."""
-        return "plane" in self.attrs
+        return "plane" in self.data.attrs
 
     def levels(self, name: str) -> dict[Any, list[Any]]:
         """The labels along each of a variable's further dimensions, which give its channels."""
@@ -99,8 +107,7 @@ class Frame(NamedTuple):
 
     def values(self) -> np.ndarray:
         """`[1, H, W, C]` of the variables to predict."""
-        names = [name for name in self.part.variables if name not in self.part.inputs]
         if self.place is None:
             return np.array(np.nan)
         at = slice(self.place, self.place + 1)
-        return np.concatenate([self.part.read(name, at) for name in names], -1)
+        return side_by_side([self.part.read(name, at) for name in self.part.fields])

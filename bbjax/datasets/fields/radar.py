@@ -48,7 +48,7 @@ def open_radar(kind: str, paths: list[Path]) -> xr.Dataset:
 
     def read(where: on_demand.Where) -> np.ndarray:
         numbers = np.arange(len(scans))[where[0]]
-        frames = [frame(number)[where[1:]] for number in numbers.flat]
+        frames = [frame(number)[where[1:]] for number in numbers.ravel().tolist()]
         return np.reshape(frames, numbers.shape + frames[0].shape)
 
     sizes = {"time": len(scans), "y": image.shape[0], "x": image.shape[1]}

@@ -47,7 +47,7 @@ def chosen(
     # A mask or a map of heights has no time, and so fewer dimensions.
     most = min(3, max(array.ndim for array in arrays.values()))
     if not names and any(group.attrs.get("all_fields") for group in groups.values()):
-        names = [key for key, array in arrays.items() if array.ndim > 2 and "time" in array.dims]
+        names = [key for key, array in arrays.items() if "time" in array.dims]
         require(names, f"{path} holds no field that changes with time, only {listing}")
     elif not names:
         names = [key for key, array in arrays.items() if array.ndim >= most]
@@ -67,11 +67,17 @@ def _fields_in(dataset: xr.Dataset) -> list[str]:
         for key in _OF_OTHERS
         for name in str(variable.attrs.get(key, "")).split()
     }
+    told = {*dataset.attrs.get("plane", ())}
     return [
         str(name)
         for name, variable in dataset.variables.items()
         if name in dataset.data_vars and name not in serving and str(name).lower() not in _MAPS
-        if variable.dtype.kind in "biuf" and sum(n >= MIN_FRAME_SIDE for n in variable.shape) >= 2
+        if variable.dtype.kind in "biuf"
+        if (
+            told & {*variable.dims}
+            if told
+            else sum(n >= MIN_FRAME_SIDE for n in variable.shape) > 1
+        )
     ]
 
 

@@ -95,7 +95,7 @@ def _in_memory(arrays: Arrays, request: Request, like: Trajectory | None) -> Fou
         from bbjax.datasets.fields.opening import from_xarray
 
         return [(Path("data"), from_xarray(given, request))]
-    filled = (one.astype(float).filled(np.nan) if np.ma.isMA(one) else one for one in given)
+    filled = (np.ma.filled(a.astype(float), np.nan) if np.ma.isMA(a) else a for a in given)
     found = [(f"array {n}", Path("data"), Stored(np.asarray(a))) for n, a in enumerate(filled)]
     return _videos(found, request, like)
 

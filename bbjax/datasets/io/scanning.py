@@ -12,6 +12,7 @@ import numpy as np
 from bbjax.datasets.io.ranges import Values
 from bbjax.datasets.io.stored import Request
 from bbjax.datasets.manifest import BLANK, PLAIN, are_blank, marked
+from bbjax.datasets.scaling import extremes
 from bbjax.datasets.trajectories import Trajectory
 from bbjax.errors import require
 
@@ -49,29 +50,21 @@ def scanned(label: str, items: Sequence[Trajectory], request: Request) -> Scan:
         for block in item.blocks(once=not request.last):
             own = extremes(block, (1, 2))
             require(not np.isinf(own).any(), f"{label} holds values that are infinite")
-            ends[item.name].append(extremes(own, (0, 1)))
+            ends[item.name].append(extremes(own))
             marks += map(_mark, block, *own, [request.cut] * len(block))
             samples.append(block[tuple(rng.integers(side, size=count) for side in block.shape[:3])])
             has_gaps = has_gaps or bool(np.isnan(block.max()))
             grey = grey and bool((block[..., 1:3] == block[..., :1]).all())
         item = dataclasses.replace(item, marks=marked(marks, item.dates))
         kept += _between_blanks(item) if request.cut and not request.takes_gaps else [item]
-    limits = {name: extremes(np.reshape(own, (-1, 1)), (0,))[:, 0] for name, own in ends.items()}
+    limits = {name: extremes(np.reshape(own, (-1, 1)))[:, 0] for name, own in ends.items()}
     shown = [item for item in items if not np.isnan(limits[item.name][0])]
     values = {item.name: Values(item.dtype, *limits[item.name].tolist()) for item in shown}
     require(values, f"{label} holds nothing but NaN")
     if empty := sum(item.length for item in items) - sum(item.length for item in kept):
         log.info("%d frames of %s are all NaN, and each ends a recording.", empty, label)
-    whole = extremes(np.concatenate(list(ends.values())), (0, 1))
+    whole = extremes(np.concatenate(list(ends.values())))
     return Scan(kept, values, whole, np.concatenate(samples).astype(float), grey, has_gaps)
-
-
-def extremes(values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-    """The least and the most along some axes, but for NaN. Channel by channel is far quicker."""
-    planes = np.moveaxis(values, -1, 0)
-    return np.stack(
-        [[f.reduce(p, axes) for f in (np.fmin, np.fmax)] for p in planes], -1, dtype=float
-    )
 
 
 def _between_blanks(item: Trajectory) -> list[Trajectory]:
