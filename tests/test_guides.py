@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 from PIL import Image
 
 import bbjax
@@ -19,8 +20,15 @@ from bbjax.datasets.catalog import BUILT_IN
 from bbjax.datasets.io.reader import read_videos
 from bbjax.datasets.io.writer import Piece, write_videos
 from bbjax.main import parse
-from tests.helpers import ROOT, drifting, results, rows, weather
+from tests.helpers import ROOT, TINY_KEYS, drifting, flags, results, rows, weather
 from tools.tables import PAGES
+
+
+@pytest.fixture(autouse=True)
+def blank_figures(monkeypatch):
+    """Drawing them is most of a report's time, and test_report.py does that."""
+    blank = Image.new("L", (1, 1))
+    monkeypatch.setattr(Figure, "savefig", lambda _, file, **options: blank.save(file, "PNG"))
 
 
 def blocks(page, language=r"\w+"):
@@ -84,7 +92,9 @@ def test_from_a_movie_and_from_netcdf_to_their_forecasts(cli):
     frames = drifting(1, 72, 32, 64, 3) / 255
     write_videos(Path("street.mp4"), frames.shape, [Piece(0, 0, frames)])
     weather(40).to_netcdf("weather.nc")
-    follow("data.md", cli, {"flow:quick": "flow:smoke", "136,320": "16,32"})
+    smaller = {"flow:quick": "flow:smoke", "136,320": "16,32"}
+    smaller["--workdir=runs/weather"] = "--workdir=runs/weather --config.train.steps=1"
+    follow("data.md", cli, smaller)
     scores = results(Path("runs/street"))
     still = scores["baselines"]["last_frame"]["one_step"]["mse"]["mean"]
     assert scores["one_step"]["mse"]["mean"] < 0.9 * still
@@ -93,12 +103,38 @@ def test_from_a_movie_and_from_netcdf_to_their_forecasts(cli):
     assert future.units == "K" and future.time[-1] == np.datetime64("2026-05-01T03:45")
 
 
-def test_a_function_is_scored_as_the_baseline_that_it_copies(cli):
-    keys = {"eval.videos": 2, "eval.window_stride": 29, "eval.long_videos": 0}
-    keys["data.source"] = "simulate"
+def test_from_an_agencys_files_to_chances_and_a_verified_archive(cli):
+    brief = "--config.eval.samples=2 --config.eval.horizon=3"
+    tune = flags(train={"steps": 2, "optimizer": "adam", "batch_size": 1, "horizon": 3})
     smaller = {
-        "--config.eval.videos=96": " ".join(f"--config.{k}={v}" for k, v in keys.items()),
-        '"runs/mine")': f'"runs/mine", overrides={keys}, report=False)',
+        "make_radar.py": "make_radar.py 32 40",
+        "--samples=24": "--samples=2",
+        "runs/archive": f"runs/archive {brief}",
+        "--input=forecasts": "--input=past.nc",
+        "bbjax score": "bbjax predict --model=nowcast --input=early --output=past.nc --horizon=12\n"
+        "bbjax score",
+        "python chances.py": "python chances.py\npython early.py",
+        "nowcast:tune": f"nowcast:tune {' '.join(tune)} {brief} --config.eval.samples=0",
+    }
+    Path("early.py").write_text(
+        "import shutil\n"
+        "shutil.copytree('radar', 'early', ignore=lambda _, names: sorted(names)[8:])"
+    )
+    follow("radar.md", cli, smaller)
+    best, members = xr.load_dataset("next.nc").rain, xr.load_dataset("members.nc")
+    assert best.time[-1] == np.datetime64("2026-06-01T16:15")
+    np.testing.assert_array_equal(members.rain_probability[0], (members.rain > 1).mean("member"))
+    assert members.rain.std("member").mean() > 0.01
+    scores = results(Path("runs/archive"))
+    ours, still = (s["rollout"]["rain mae"] for s in (scores, scores["baselines"]["last_frame"]))
+    assert ours["mean"] < still["mean"] and "init_from" in results(Path("runs/radar"))
+
+
+def test_a_function_is_scored_as_the_baseline_that_it_copies(cli, tiny_run):
+    keys = {key: value for key, value in TINY_KEYS.items() if key.startswith(("data", "eval"))}
+    smaller = {
+        "--model=seq2seq --config.eval.videos=96": f"--model={tiny_run}",
+        'config="steady:quick"': f'config="convlstm:smoke", overrides={keys}, report=False',
     }
     scores = follow("evaluation.md", cli, smaller)["results"]
     assert scores["rollout"]["mse"] == scores["baselines"]["last_frame"]["rollout"]["mse"]
