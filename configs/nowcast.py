@@ -1,6 +1,6 @@
-"""`nowcast`: `flow` for rain radar, trained on simulated rain alone.
+"""`nowcast`: for rain radar, trained on simulated rain alone.
 
-    bbjax train --config=nowcast                                  # 26 minutes of one core
+    bbjax train --config=nowcast                                  # 30 minutes of one core
     bbjax train --config=nowcast:tune --config.data.path=radar    # fine-tunes the shipped weights
 
 docs/flow.md has the scores.
@@ -10,42 +10,41 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import bbjax
-from bbjax.datasets.rain.simulation import Rain
+from bbjax.datasets.rain.radar import Radar
 
-_RATES = (0.5, 1.0, 2.0, 4.0)  # In mm/h.
+_CSI_RATE = 1.0  # In mm/h.
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    recipe = {
+    train = {
         "steps": 6000,
         "batch_size": 4,
-        "context": 4,
+        "context": 6,
         "horizon": 12,
         "augment": True,
         "crop": 128,
         "optimizer": "soap",
-        "learning_rate": 0.002,
+        "learning_rate": 0.003,
         "warmup_steps": 50,
-        "decay_fraction": 0.7,
+        "decay_fraction": 0.6,
         "clip_norm": 1.0,
-        "average": 0.99,
+        "average": 0.995,
         "select": "last",
-        "validation_videos": 32,
-        "log_every": 200,
-        "checkpoint_every": 1000,
+        "validation_videos": 16,
+        "log_every": 100,
+        "checkpoint_every": 500,
     }
-    data = {"source": "rain", "size": 128, "frames": 16, "train_videos": 3000}
-    data |= {"validation_videos": 200, "test_videos": 200}
-    scoring = {"context": 4, "horizon": 12, "window_stride": 6, "long_videos": 0}
+    data = {"source": "radar", "size": 128, "frames": 18, "train_videos": 2500}
+    data |= {"validation_videos": 100, "test_videos": 100}
+    scoring = {"context": 6, "horizon": 12, "window_stride": 6, "long_videos": 0}
     scoring |= {"thresholds": "1,5", "samples": 8}
     if variant == "tune":
-        recipe |= {"init_from": "nowcast", "steps": 400, "learning_rate": 3e-4, "select": "rollout"}
-        recipe |= {"log_every": 50, "checkpoint_every": 100, "decay_fraction": 1.0}
+        train |= {"init_from": "nowcast", "steps": 400, "learning_rate": 3e-4, "select": "rollout"}
+        train |= {"log_every": 50, "checkpoint_every": 100, "decay_fraction": 1.0, "average": 0.99}
         variant = ""
-    config = bbjax.base_config("flow", variant, train=recipe, data=data, eval=scoring)
-    rain = Rain.scale.channels[0]
-    levels = tuple(round(float(rain.to_unit(np.array(rate))), 4) for rate in _RATES)
-    config.model.update(levels=levels, level_weight=0.25, ensemble=True)
+    config = bbjax.base_config("nowcast", variant, train=train, data=data, eval=scoring)
+    level = round(float(Radar.scale.channels[0].to_unit(np.array(_CSI_RATE))), 4)
+    config.model.update(levels=(level,), level_weight=0.4)
     if variant == "smoke":
         config.data.size = 32
         config.model.width = 8

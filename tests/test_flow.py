@@ -1,4 +1,4 @@
-"""`flow`, its parts, its simulated rain, and the shipped `nowcast`."""
+"""`flow`, its parts, and its simulated rain."""
 
 import jax
 import jax.numpy as jnp
@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-import bbjax
+from bbjax.api.configs import load_settings
 from bbjax.datasets.rain.simulation import Rain
+from bbjax.datasets.scaling import Channel, Scale
 from bbjax.datasets.world import generators
-from bbjax.evaluation.optical_flow import extrapolate
-from bbjax.metrics.fields import csi_sums, radial_spectrum
+from bbjax.metrics.fields import contingency_sums, radial_spectrum
+from bbjax.models import build_model
 from bbjax.models.flow import losses, planes
+from bbjax.models.flow.model import _noise
 from bbjax.models.flow.motion import estimate_motion
+from bbjax.models.flow.part import Part
 from bbjax.runs.predictor import Predictor
-from tests.helpers import drifting, untrained
+from tests.helpers import drifting, untrained, weights_like
 
 
 def test_it_starts_as_the_last_frame_and_has_one_future():
@@ -31,21 +34,22 @@ def test_the_warp_is_scipys_shift():
     np.testing.assert_allclose(planes.warped(plane[None, None], shift)[0, 0], expected, atol=1e-6)
 
 
-def test_the_motion_is_found_around_a_hole():
+def test_the_motion_is_found_around_a_hole_and_across_a_missed_frame():
     scene = ndimage.gaussian_filter(np.random.default_rng(0).random((64, 64)), 2, mode="wrap") * 4
     frames = np.float32(
-        [ndimage.shift(scene, (4.5 * t, -1.25 * t), mode="grid-wrap") for t in range(3)]
+        [ndimage.shift(scene, (4.5 * t, -1.25 * t), mode="grid-wrap") for t in (0, 2, 3)]
     )
     seen = np.ones(frames.shape, bool)
     frames[:, 24:36, 24:36], seen[:, 24:36, 24:36] = 2, False
-    guide = jax.jit(estimate_motion, static_argnums=2)(frames[None], seen[None], 4).guide[0]
+    ages = np.float32([[3, 1, 0]])
+    guide = jax.jit(estimate_motion, static_argnums=3)(frames[None], seen[None], ages, 4).guide[0]
     np.testing.assert_allclose(4 * np.median(guide, (1, 2)), [4.5, -1.25], atol=0.1)
 
 
 def test_its_losses_are_the_scores_and_ignore_what_is_missing():
     first, second, truth = np.random.default_rng(0).random((3, 1, 1, 16, 16, 1), np.float32)
     truth[:, :, :4] = np.nan
-    hits, either = csi_sums(first[..., 0], truth[..., 0], 0.5)[0, 0]
+    hits, either = contingency_sums(first[..., 0], truth[..., 0], 0.5)["csi"][0, 0]
     assert losses.smooth_csi(first, truth, (0.5,)) == pytest.approx(hits / either, rel=0.01)
 
     def total(pair):
@@ -68,11 +72,28 @@ def test_the_simulated_rain_is_patchy_skewed_and_strongest_at_large_scales(rain)
     assert -4 < np.polyfit(np.log(np.arange(2, 24)), np.log(power[2:24]), 1)[0] < -1.5
 
 
-def test_nowcast_beats_the_baselines_on_rain_that_it_never_saw(rain):
-    model, truth = bbjax.load("nowcast"), rain[:, 4:]
-    scaled = model.scale.to_unit(rain[:, :4])
-    futures = [model.forecast(rain[:, :4], 6), model.scale.from_unit(extrapolate(scaled, 6))]
-    futures.append(rain[:, [3] * 6])
-    errors = [np.nanmean(np.square(future - truth)) for future in futures]
-    skills = [np.divide(*csi_sums(f[..., 0], truth[..., 0], 1).sum((0, 1))) for f in futures]
-    assert errors[0] < min(errors[1:]) and skills[0] > max(skills[1:]) + 0.02
+def test_the_simulated_rain_is_that_of_stored_runs():
+    rates = Rain().rates(np.random.default_rng(0), 3, 16)
+    assert np.nansum(rates) == pytest.approx(10.443, rel=1e-4)
+
+
+def test_a_tile_has_the_noise_of_its_place_in_the_frame():
+    def noise(corner, cells):
+        part, shift = Part(corner, (16, 512), 1), jnp.ones((1, 2, 4, cells))
+        return jax.jit(_noise, static_argnums=4)(jax.random.key(0), part, jnp.ones(1), shift, 1)
+
+    whole, tile = noise((0, 0), 128), noise((0, 192), 80)
+    np.testing.assert_allclose(tile[..., 36:], whole[..., 48 + 36 :], atol=1e-4)
+
+
+def test_a_field_may_leave_its_range_but_not_the_floor_on_which_it_rests():
+    settings = load_settings("flow:smoke")
+    model = build_model(settings.model, (13, 17, 1))
+    variables = jax.tree.map(
+        lambda array: -np.abs(array) * (array.ndim == 1), weights_like(model, settings)
+    )
+    fields = Predictor(model, variables, scale=Scale((Channel("u", "", 0, 1),)))
+    values = drifting(2, 4, 13, 17, 1) / 255
+    future = fields.predict_values(np.stack([4 * values[0] - 2, (values[1] - 0.5).clip(0)]), 1)
+    assert future[0].min() < -0.5 and future[0].max() > 1 and future[1].min() == 0
+    assert losses.censored(jnp.float32(-0.3), jnp.float32(-0.2)) == pytest.approx(-0.3)

@@ -50,9 +50,10 @@ _OTHER_LAYERS = ["lstm", "seq2seq", "seq2seq_lstm", "bottleneck"]
 def test_the_contract(name):
     settings = load_settings(f"{_CONFIG_OF.get(name, name)}:smoke")
     assert name in _OTHER_LAYERS or settings.model["name"] == name
-    model, train = build_model(settings.model, (13, 17, 3)), settings.train
+    channels = 1 if name == "nowcast" else 3
+    model, train = build_model(settings.model, (13, 17, channels)), settings.train
     variables, lesson = weights_like(model, settings), lesson_for(train, jnp.int32(0), KEY)
-    clips = drifting(2, train.clip_frames, 13, 17, 3) / np.float32(255)
+    clips = drifting(2, train.clip_frames, 13, 17, channels) / np.float32(255)
 
     @jax.jit
     def begin(clips):
@@ -70,7 +71,9 @@ def test_the_contract(name):
 
     loss, whole, in_parts = outcome(clips)
     assert loss.shape == () and np.isfinite(loss)
-    assert whole.shape == (2, 4, 13, 17, 3) and np.isfinite(whole).all() and np.ptp(whole) > 0
+    assert (
+        whole.shape == (2, 4, 13, 17, channels) and np.isfinite(whole).all() and np.ptp(whole) > 0
+    )
     np.testing.assert_allclose(in_parts, whole, atol=1e-4)
     if model.averages_clips:
         alone = [outcome(clips[[n, n]])[0] for n in (0, 1)]
@@ -79,7 +82,7 @@ def test_the_contract(name):
         clips[0, :, 2:4, 5:7] = np.nan
         assert all(np.isfinite(part).all() for part in outcome(clips)[:2])
     if model.convolutional:
-        other = weights_like(model.clone(frame_shape=(24, 32, 3)), settings)
+        other = weights_like(model.clone(frame_shape=(24, 32, channels)), settings)
         assert jax.tree.map(np.shape, other) == jax.tree.map(np.shape, variables)
 
 

@@ -12,6 +12,7 @@ from bbjax.datasets.balls import metrics as ball_metrics
 from bbjax.datasets.balls.simulation import Balls, simulate
 from bbjax.datasets.balls.suite import TESTS, WORLDS, Blend
 from bbjax.datasets.digits.simulation import Digits
+from bbjax.datasets.rain.radar import Radar
 from bbjax.datasets.rain.simulation import Rain
 from bbjax.datasets.simulated import Simulated
 from bbjax.datasets.world import World
@@ -26,6 +27,7 @@ BUILT_IN: dict[str, type[World]] = {
     **WORLDS,
     "blend": Blend,
     "rain": Rain,
+    "radar": Radar,
     "digits": Digits,
     "apebench": APEBench,
 }

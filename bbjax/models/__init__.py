@@ -21,6 +21,7 @@ BUILT_IN = {
     "steady_ensemble": "bbjax.models.steady.ensemble:SteadyEnsemble",
     "steady_memory": "bbjax.models.steady.memory:SteadyMemory",
     "flow": "bbjax.models.flow.model:Flow",
+    "nowcast": "bbjax.models.flow.nowcast:Nowcast",
     "layered": "bbjax.models.layered.model:Layered",
     "emulator": "bbjax.models.emulator:Emulator",
     "fno": "bbjax.models.fno:FNO",

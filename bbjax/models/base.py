@@ -106,6 +106,11 @@ class Model(nn.Module):
         return 1
 
     @property
+    def shares_members(self) -> bool:
+        """True if `read_member` draws all of a `Part`'s members from one copy of each context."""
+        return False
+
+    @property
     def takes_missing(self) -> bool:
         """True if clips and contexts may hold NaN, which `loss` then leaves out."""
         return False

@@ -14,6 +14,7 @@ from bbjax.datasets.scaling import Scale
 from bbjax.datasets.trajectories import without_gaps
 from bbjax.errors import require
 from bbjax.models.base import Model, Variables
+from bbjax.models.flow.part import Part
 from bbjax.nn.kernels.compiler import pass_clips
 from bbjax.nn.machine import cores
 from bbjax.runs.programs import ONE_FUTURE, draws_at_random, programs
@@ -25,6 +26,7 @@ _BATCH_VIDEOS = 16
 _LARGE_BATCH_VIDEOS = 64
 _CHUNK_VALUES = 2**24
 _BATCH_PIXELS = 2**22
+_SHARED_VALUES = 2**26  # In one frame of all the members that share their contexts.
 
 Pieces = Iterator[tuple[int, int, np.ndarray]]
 
@@ -219,6 +221,9 @@ class Predictor:
         total, frame_shape = (samples or 1) * len(context), context.shape[2:]
         brief = horizon == 1 and total > _LARGE_BATCH_VIDEOS
         batch = min(total, self._batch_videos(math.prod(frame_shape[:2]), brief))
+        if shared := self.model.shares_members and len(context) <= batch:
+            most = max(batch, _SHARED_VALUES // math.prod(frame_shape))
+            batch = math.ceil(total / math.ceil(total / most))
         room = max(1, _CHUNK_VALUES // (batch * math.prod(frame_shape)))
         starts = range(0, horizon, min(horizon, _CHUNK_FRAMES, room))
         run = functools.partial(self._run, "read_member" if samples else "read", starts)
@@ -226,11 +231,13 @@ class Predictor:
         def pieces_from(first: int) -> Pieces:
             # The last batch and the last chunk run at full size too, so each compiles once.
             rows = np.arange(first, first + batch).clip(max=total - 1) % len(context)
+            rows = rows[: len(context)] if shared else rows
             key = jax.random.key(seed)
             key = jax.random.fold_in(key, offset + first) if offset + first else key
             arrays = [array[rows] for array in (context, *inputs)]
             whole = not self.any_size or self.model.periodic_axes
-            chunks = run(key, *arrays) if whole else in_tiles(run, key, *arrays)
+            part = Part((0, 0), frame_shape[:2], batch)
+            chunks = run(key, part, *arrays) if whole else in_tiles(run, key, part, *arrays)
             for frame, frames in zip(starts, chunks, strict=True):
                 yield first, frame, frames[: total - first, : horizon - frame]
 
@@ -240,7 +247,13 @@ class Predictor:
         return side_by_side(map(pieces_from, range(0, total, batch)), threads)
 
     def _run(
-        self, method: str, starts: range, key: jax.Array, context: np.ndarray, *inputs: np.ndarray
+        self,
+        method: str,
+        starts: range,
+        key: jax.Array,
+        part: Part,
+        context: np.ndarray,
+        *inputs: np.ndarray,
     ) -> Iterator[np.ndarray]:
         model = self.model.clone(frame_shape=context.shape[2:]) if self.any_size else self.model
         (read, advance), seen = programs(model), context.shape[1]
@@ -249,7 +262,8 @@ class Predictor:
             return [array.take(range(first, first + count), 1, mode="clip") for array in inputs]
 
         with jax.default_matmul_precision(self.precision):
-            carry = read(model, method, self.variables, context, key, *given(0, seen))
+            variables = self.variables | {"part": {"part": part}}
+            carry = read(model, method, variables, context, key, *given(0, seen))
         fixed = model, starts.step, not self.scale, self.variables
         for frame in starts:
             with jax.default_matmul_precision(self.precision):

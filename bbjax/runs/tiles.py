@@ -1,10 +1,13 @@
 """Cuts frames that are too large for one pass into overlapping tiles."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from bbjax.models.flow.part import Part
 
 LARGEST_SIDE = 1440
 _MARGIN = 144  # Pixels; nothing reaches a tile's own part from farther than this.
@@ -26,14 +29,22 @@ def tiles(height: int, width: int) -> list[Tile]:
 
 
 def in_tiles(
-    run: Callable[..., Iterator[np.ndarray]], key: Any, context: np.ndarray, *inputs: np.ndarray
+    run: Callable[..., Iterator[np.ndarray]],
+    key: Any,
+    whole: Part,
+    context: np.ndarray,
+    *inputs: np.ndarray,
 ) -> Iterator[np.ndarray]:
-    """What `run(key, context, *inputs)` yields, worked out tile by tile."""
+    """What `run(key, whole, context, *inputs)` yields, worked out tile by tile."""
     parts = tiles(*context.shape[2:4])
     if len(parts) == 1:
-        return run(key, context, *inputs)
+        return run(key, whole, context, *inputs)
     runs = [
-        run(key, *(x[:, :, *tile.read] if x.shape[2] > 1 else x for x in (context, *inputs)))
+        run(
+            key,
+            dataclasses.replace(whole, corner=tuple(span.start for span in tile.read)),
+            *(x[:, :, *tile.read] if x.shape[2] > 1 else x for x in (context, *inputs)),
+        )
         for tile in parts
     ]
     return (stitched(parts, found, context.shape[2:]) for found in zip(*runs, strict=True))

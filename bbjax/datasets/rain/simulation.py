@@ -16,8 +16,7 @@ _CANVAS = 1.5  # The fields wrap around on a square so much larger than the fram
 _HEAVIEST = 200.0
 
 
-def _between(rng: np.random.Generator, low: float, high: float) -> float:
-    """Uniform in the logarithm."""
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
 
 
@@ -51,28 +50,30 @@ class Rain(World):
     def rates(self, rng: np.random.Generator, frames: int, size: int) -> np.ndarray:
         """`[frames, size, size, 1]` in mm/h, with NaN where no radar sees."""
         side = scipy.fft.next_fast_len(int(_CANVAS * size), real=True)
-        places = _upstream(_wind(rng, size, self.wind), frames) + rng.uniform(0, side)
+        places = upstream(_wind(rng, size, self.wind), frames) + rng.uniform(0, side)
         moved = [
             scipy.ndimage.map_coordinates(field, place, order=1, mode="grid-wrap")
-            for field, place in zip(_evolving(rng, side, frames), places, strict=True)
+            for field, place in zip(_power_law(rng, side, frames), places, strict=True)
         ]
         # Hills and the radars' own faults stay where they are; their noise is new in every frame.
-        field = np.stack(moved) + _between(rng, 0.02, 0.4) * _smooth(
-            rng, size, _between(rng, 1, 12)
+        field = np.stack(moved) + log_uniform(rng, 0.02, 0.4) * smooth_field(
+            rng, size, log_uniform(rng, 1, 12)
         )
-        field += _between(rng, 0.005, 0.1) * rng.standard_normal(field.shape, np.float32)
+        field += log_uniform(rng, 0.005, 0.1) * rng.standard_normal(field.shape, np.float32)
         field += rng.normal(0, 0.012) * (np.arange(frames) - frames / 2).reshape(-1, 1, 1)
-        excess = field + scipy.special.ndtri(_between(rng, 0.1, 0.85))
+        excess = field + scipy.special.ndtri(log_uniform(rng, 0.1, 0.85))
         # Log-normal above the edge of the rain, with a tail that flattens, as real rain's does.
         power = rng.uniform(1.1, 2.7) * np.maximum(excess, 0) ** rng.uniform(0.6, 1)
-        rates = _between(rng, 0.1, 1.0) * np.expm1(6 * np.tanh(power / 6))
-        rates = np.where(rates < _between(rng, 0.02, 0.2), 0, np.minimum(rates, _HEAVIEST))
+        rates = log_uniform(rng, 0.1, 1.0) * np.expm1(6 * np.tanh(power / 6))
+        rates = np.where(rates < log_uniform(rng, 0.02, 0.2), 0, np.minimum(rates, _HEAVIEST))
         if rng.random() < self.holes:
-            rates[:, _smooth(rng, size, _between(rng, 8, 40)) > rng.uniform(0.5, 2)] = np.nan
+            rates[:, smooth_field(rng, size, log_uniform(rng, 8, 40)) > rng.uniform(0.5, 2)] = (
+                np.nan
+            )
         return rates[..., None]
 
 
-def _smooth(rng: np.random.Generator, size: int, deviation: float) -> np.ndarray:
+def smooth_field(rng: np.random.Generator, size: int, deviation: float) -> np.ndarray:
     """A normal field of variance 1, which does not wrap around."""
     spectrum = scipy.ndimage.fourier_gaussian(
         scipy.fft.rfft2(rng.standard_normal((2 * size,) * 2, np.float32)), deviation, 2 * size
@@ -84,13 +85,13 @@ def _smooth(rng: np.random.Generator, size: int, deviation: float) -> np.ndarray
 def _wind(rng: np.random.Generator, size: int, fastest: float) -> np.ndarray:
     """`[2, size, size]`: a steady wind, with eddies that neither gather nor spread the rain."""
     speed, heading = fastest * rng.random(), rng.uniform(0, 2 * np.pi)
-    down, right = np.gradient(_smooth(rng, size, rng.uniform(20, 60)))
+    down, right = np.gradient(smooth_field(rng, size, rng.uniform(20, 60)))
     eddies = np.stack([right, -down]) / (np.hypot(down, right).mean() + 1e-12)
     steady = speed * np.array([np.sin(heading), np.cos(heading)]).reshape(2, 1, 1)
     return np.asarray(steady + rng.uniform(0.2, 1) * (0.15 + 0.15 * speed) * eddies)
 
 
-def _upstream(wind: np.ndarray, frames: int) -> np.ndarray:
+def upstream(wind: np.ndarray, frames: int) -> np.ndarray:
     """`[frames, 2, H, W]`: where what is in each pixel is, or was, in the middle frame."""
 
     def traced(direction: int, steps: int) -> list[np.ndarray]:
@@ -103,26 +104,46 @@ def _upstream(wind: np.ndarray, frames: int) -> np.ndarray:
     return np.stack(traced(-1, frames // 2)[:0:-1] + traced(1, frames - frames // 2 - 1))
 
 
-def _evolving(rng: np.random.Generator, side: int, frames: int) -> Iterator[np.ndarray]:
-    """Normal fields with a power-law spectrum, in which small things die soonest."""
+def wavenumbers(rng: np.random.Generator, side: int) -> tuple[np.ndarray, ...]:
+    """Of a real FFT: down, right, and their squared length, stretched in a random direction."""
     down, right = np.meshgrid(scipy.fft.fftfreq(side), scipy.fft.rfftfreq(side), indexing="ij")
-    angle, stretch = rng.uniform(0, np.pi), _between(rng, 1, 2.2)
+    angle, stretch = rng.uniform(0, np.pi), log_uniform(rng, 1, 2.2)
     along = down * np.sin(angle) + right * np.cos(angle)
     across = down * np.cos(angle) - right * np.sin(angle)
-    number = np.sqrt(stretch * along**2 + across**2 / stretch + 1 / side**2)
-    bend = number * _between(rng, 5, 40)
+    return down, right, stretch * along**2 + across**2 / stretch
+
+
+def _power_law(rng: np.random.Generator, side: int, frames: int) -> Iterator[np.ndarray]:
+    """Normal fields with a power-law spectrum, in which small things die soonest."""
+    down, right, squared = wavenumbers(rng, side)
+    number = np.sqrt(squared + 1 / side**2)
+    bend = number * log_uniform(rng, 5, 40)
     amplitude = number ** -rng.uniform(0.2, 1.6) * (1 + bend**2) ** -rng.uniform(0.3, 0.9)
     amplitude[0, 0] = 0
     amplitude /= 2 * np.linalg.norm(amplitude)  # Each term stands for two, and has two parts.
-    # Two lags in a row make what is growing go on growing for a while.
-    life = _between(rng, 3, 20) * (16 * number) ** -rng.uniform(0.4, 1)
-    slow, quick = np.exp(-1 / life), np.exp(-1 / (_between(rng, 0.03, 0.4) * life))
+    life = log_uniform(rng, 3, 20) * (16 * number) ** -rng.uniform(0.4, 1)
+    lives = life, log_uniform(rng, 0.03, 0.4) * life
     # Large systems spread on one flank and die on the other, so they do not follow their cells.
     drift = rng.normal(0, 0.45, 2)
     turn = np.exp(-2j * np.pi * (drift[0] * down + drift[1] * right) / (1 + (30 * number) ** 2))
+    return evolving(rng, amplitude, lives, turn, frames)
+
+
+def evolving(
+    rng: np.random.Generator,
+    amplitude: np.ndarray,
+    lives: tuple[np.ndarray, np.ndarray],
+    turn: np.ndarray,
+    frames: int,
+) -> Iterator[np.ndarray]:
+    """Normal fields whose Fourier terms are second-order autoregressions, times `turn` a frame.
+
+    The second of the `lives`, in frames, is how long what is growing goes on growing.
+    """
+    side, (slow, quick) = len(amplitude), (np.exp(-1 / life) for life in lives)
 
     def white() -> np.ndarray:
-        return rng.standard_normal((*number.shape, 2), np.float32).view(np.complex64)[..., 0]
+        return rng.standard_normal((*amplitude.shape, 2), np.float32).view(np.complex64)[..., 0]
 
     gain = np.sqrt((1 - slow**2) * (1 - slow * quick) / (1 + slow * quick))
     shared = gain / (1 - slow * quick)

@@ -22,9 +22,10 @@ def pooled_crps(pair: jax.Array, truth: jax.Array) -> jax.Array:
 
 
 def censored(predicted: jax.Array, truth: jax.Array) -> jax.Array:
-    """Clipped at 0, as a prediction will be. Where that is too little, it keeps a gradient."""
+    """Clipped at 0, unless the truth is below. Where 0 is too little, it keeps a gradient."""
     below = jnp.minimum(predicted, 0)
-    return nn.relu(predicted) + (truth > 0) * (below - jax.lax.stop_gradient(below))
+    clipped = nn.relu(predicted) + (truth > 0) * (below - jax.lax.stop_gradient(below))
+    return jnp.where(truth < 0, predicted, clipped)
 
 
 def smooth_csi(predicted: jax.Array, truth: jax.Array, levels: tuple[float, ...]) -> jax.Array:

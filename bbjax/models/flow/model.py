@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Loss, Model
 from bbjax.models.flow.losses import censored, pooled_crps, smooth_csi
-from bbjax.models.flow.motion import PARTS, estimate_motion
+from bbjax.models.flow.motion import PARTS, estimate_motion, without_blanks
 from bbjax.models.flow.networks import Corrector, Reader
+from bbjax.models.flow.part import Part, part_of
 from bbjax.models.flow.planes import blurred, filled, pooled, resized, softened, warped
 from bbjax.models.flow.random_fields import SCALES, random_fields
 from bbjax.nn import losses
@@ -101,8 +102,8 @@ class Flow(Model):
         clip, step = drawn_leads(lead_key, count, self.leads, horizon)
         shift = _path(scene, 0 * scene.velocity[:, :2], jnp.arange(horizon) + 1.0)[step, clip]
         scene = jax.tree.map(lambda planes: planes.repeat(self.leads, 0), scene)
-        keys = jax.random.split(member_key) if self.ensemble else None
-        best, members = self._frames(scene, shift, step + 1.0, keys)
+        draws = jax.random.split(member_key), part_of(self, clips.shape)
+        best, members = self._frames(scene, shift, step + 1.0, draws if self.ensemble else None)
         truth = future[clip, step][None]
         miss = losses.miss(censored(best, truth), truth)
         loss = ((losses.squared_error(miss) + 1e-6) ** self.loss_power).mean()
@@ -118,23 +119,26 @@ class Flow(Model):
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:
         scene = self._scene(context)
-        return scene, 0 * scene.velocity[:, :2], jnp.zeros(()), None
+        # Where the data rests on 0, as rain and black do, the loss takes less than 0 to mean 0.
+        floor = jnp.where(jnp.nanmin(context, (1, 2, 3), keepdims=True) == 0, 0, -jnp.inf)
+        return scene, floor, 0 * scene.velocity[:, :2], jnp.zeros(()), None
 
     def read_member(self, context: jax.Array, key: jax.Array) -> Carry:
-        return *self.read(context, key)[:3], key[None] if self.ensemble else None
+        draws = key[None], part_of(self, context.shape)
+        return *self.read(context, key)[:-1], draws if self.ensemble else None
 
     def advance(self, carry: Carry, steps: int) -> tuple[Carry, jax.Array]:
-        scene, shift, done, keys = carry
+        scene, floor, shift, done, draws = carry
         leads = done + 1 + jnp.arange(steps)
         shifts, (model, variables) = _path(scene, shift, leads), self.unbind()
 
         def frame(at: tuple[jax.Array, jax.Array]) -> jax.Array:
             lead = jnp.full(len(shift), at[1])
-            found: Any = model.apply(variables, scene, at[0], lead, keys, method="_frames")
-            return jnp.asarray(found[keys is not None][0])
+            found: Any = model.apply(variables, scene, at[0], lead, draws, method="_frames")
+            return jnp.asarray(found[draws is not None][0])
 
         frames = jax.lax.map(frame, (shifts, leads))
-        return (scene, shifts[-1], leads[-1], keys), frames.swapaxes(0, 1)
+        return (scene, floor, shifts[-1], leads[-1], draws), frames.swapaxes(0, 1).clip(floor)
 
     def inspect(self, context: jax.Array) -> dict[str, jax.Array]:
         scene = self._scene(context)
@@ -142,19 +146,21 @@ class Flow(Model):
         return {name: jnp.moveaxis(values, 1, -1) for name, values in planes.items()}
 
     def _scene(self, context: jax.Array) -> Scene:
-        x = jnp.moveaxis(context[:, -self.window :], -1, 2)
+        x, ages = without_blanks(jnp.moveaxis(context[:, -self.window :], -1, 2))
         edges = [(0, 0)] * 3 + [(0, -side % _PADDED) for side in x.shape[3:]]
         x = jnp.pad(x, edges, constant_values=jnp.nan)
         seen = ~jnp.isnan(x)
         x = filled(x, seen, _CELL)
-        motion = estimate_motion(x.mean(2), seen.all(2), _CELL)
+        motion = estimate_motion(x.mean(2), seen.all(2), ages, _CELL)
         last, cells = x[:, -1], pooled(x, _CELL)
         soft = softened(last)
         softer = softened(soft, 2)
         known = list(blurred(cells[:, -1], *_BLURS))
         known.append(pooled(seen[:, -1].all(1, keepdims=True).astype(x.dtype), _CELL))
-        ages = (1, self.window - 1)
-        changes = [cells[:, -1] - warped(cells[:, -1 - age], age * motion.guide) for age in ages]
+        changes = [
+            cells[:, -1] - warped(cells[:, n], ages[:, n, None, None, None] * motion.guide)
+            for n in (-2, 0)
+        ]
         inputs = [
             *(4 * plane - 1 for plane in known),
             *(8 * blurred(jnp.concatenate(changes, 1), *_BLURS[:4])),
@@ -171,7 +177,7 @@ class Flow(Model):
         )
 
     def _frames(
-        self, scene: Scene, shift: jax.Array, lead: jax.Array, keys: jax.Array | None
+        self, scene: Scene, shift: jax.Array, lead: jax.Array, draws: tuple[jax.Array, Part] | None
     ) -> tuple[jax.Array, Any]:
         """The best guess `[1, N, H, W, C]` at one lead time, and such a member for each key."""
         height, width, channels = self.frame_shape
@@ -202,9 +208,9 @@ class Flow(Model):
             ]
 
         best = frames(gains, 0)
-        if keys is None:
+        if draws is None:
             return best, None
-        noise = jax.vmap(lambda key: _noise(key, lead, shift, channels))(keys)
+        noise = jax.vmap(lambda key: _noise(key, draws[1], lead, shift, channels))(draws[0])
         return best, frames(
             gains[:, _GAINS:], _weighed(gains[None, :, 2 * _GAINS :], jnp.unstack(noise, axis=2))
         )
@@ -241,10 +247,14 @@ def _outside(shift: jax.Array) -> jax.Array:
     return 2 * beyond / (beyond + 2)
 
 
-def _noise(key: jax.Array, lead: jax.Array, shift: jax.Array, channels: int) -> jax.Array:
+def _noise(
+    key: jax.Array, part: Part, lead: jax.Array, shift: jax.Array, channels: int
+) -> jax.Array:
     """`[N, scales, C, h, w]` that moves with the scene."""
     shape = (channels, *shift.shape[2:])
-    fields = jax.vmap(functools.partial(random_fields, shape=shape))(
+    whole = (channels, *((side + -side % _PADDED) // _CELL for side in part.frame))
+    window = [at // _CELL + jnp.arange(n) for at, n in zip(part.corner, shape[1:], strict=True)]
+    fields = jax.vmap(functools.partial(random_fields, shape=whole, window=window))(
         jax.random.split(key, len(lead)), lead
     )
     flat = fields.reshape(len(lead), -1, *shape[1:])

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from bbjax.models.flow.planes import pooled, resized
 from bbjax.nn.convolution import Conv
+from bbjax.nn.products import product
 
 _SMALL = nn.initializers.variance_scaling(0.2, "fan_in", "normal")
 
@@ -59,3 +60,33 @@ class Corrector(nn.Module):
         x = (1 + early) * Conv(self.width, 1)(_last(planes)) + shift
         x = _block(_block(_block(x, 1), 3), 1)
         return _first(Conv(self.outputs, 1, nn.initializers.zeros)((1 + late) * x))
+
+
+class _Mix(nn.Module):
+    """A dense layer along the first axis."""
+
+    width: int
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", self.kernel_init, (len(x), self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        y = product(kernel.T, x.reshape(len(x), -1)) + bias[:, None]
+        return y.reshape(-1, *x.shape[1:])
+
+
+class Forecaster(nn.Module):
+    """A corrector that looks at one cell of `[K, N, L, h, w]` at a time. A clock is `[J, N, L]`."""
+
+    width: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, features: jax.Array, clock: jax.Array) -> jax.Array:
+        timing = _Mix(4 * self.width)(nn.silu(_Mix(self.width)(clock)))
+        shift, *gains = jnp.split(timing[..., None, None] / 2, 4)
+        x = (1 + gains[0]) * _Mix(self.width)(features) + shift
+        for gain in gains[1:]:
+            x = (1 + gain) * (x + _Mix(self.width, _SMALL)(nn.silu(_Mix(self.width)(x))))
+        return _Mix(self.outputs, nn.initializers.zeros)(x) / 2

@@ -10,12 +10,17 @@ from bbjax.models.flow.planes import blurred
 SCALES = ((0.5, 3.0), (1.2, 5.0), (3.0, 9.0), (8.0, 16.0))
 
 
-def random_fields(key: jax.Array, time: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """`[scales, *shape]` at this frame, each of variance 1 away from the edges."""
+def random_fields(
+    key: jax.Array, time: jax.Array, shape: tuple[int, ...], window: tuple[jax.Array, jax.Array]
+) -> jax.Array:
+    """`[scales, C, h, w]` at this frame, each of variance 1 away from the edges.
+
+    They are the `window`'s rows and columns of fields of this `shape`, so that tiles agree.
+    """
     knots, between = jnp.divmod(time / jnp.array([life for _, life in SCALES]), 1)
     numbers = len(SCALES) * (knots.astype(int)[None] + np.c_[0:2]) + np.arange(len(SCALES))[None]
     draw = jax.vmap(lambda number: jax.random.normal(jax.random.fold_in(key, number), shape))
-    old, new = draw(numbers.ravel()).reshape(2, -1, *shape)
+    old, new = draw(numbers.ravel()).reshape(2, -1, *shape)[..., window[0], :][..., window[1]]
     angle = jnp.expand_dims(between * np.pi / 2, range(1, old.ndim))
     white = zip(jnp.cos(angle) * old + jnp.sin(angle) * new, SCALES, strict=True)
     return jnp.concatenate([2 * np.pi**0.5 * d * blurred(field, d) for field, (d, _) in white])
