@@ -436,6 +436,19 @@ def test_a_near_time_or_a_cells_number_is_no_match(cli):
     assert scored(cli, up, down)["rain mae"]["mean"] == 0
 
 
+def test_axes_samples_and_durations_are_matched_by_what_they_are(cli, refusal):
+    both = xr.concat([rain(), 2 * rain()], pd.Index([3, 4], name="sample")).drop_vars(["y", "x"])
+    ours, theirs = (
+        both.rename(y="northing", x="easting").assign_coords(time=("time", n * np.arange(6), unit))
+        for n, unit in ((1, {"units": "h"}), (60, {"units": "minutes"}))
+    )
+    theirs = theirs.isel(sample=[1, 0]).transpose(..., "easting", "northing")
+    assert scored(cli, saved(ours), saved(theirs, "b.nc"))["rain mae"]["mean"] == 0
+    for name, dataset in {"a.nc": ours, "b.nc": theirs}.items():
+        saved(dataset.rename(northing="a", easting="b"), name)
+    assert "not the truth's" in refusal("score", "--input=a.nc", "--truth=b.nc")
+
+
 def test_a_long_depth_is_scored_against_all_that_fell_in_its_period(cli):
     observed = rain(12, unit="mm")
     pairs = observed.rain.coarsen(time=2, coord_func="max").sum().assign_attrs(units="mm")

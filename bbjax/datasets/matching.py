@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from bbjax.datasets import units
 from bbjax.datasets.adapting import are_alike, conversion, names_of
 from bbjax.datasets.fields.field import Field
 from bbjax.datasets.scaling import RUNNING_TOTAL, Channel
@@ -59,7 +58,7 @@ def matched(predicted: Trajectories, truth: Trajectories) -> Matched:
     """The truth's pixels have to be in the prediction's order already."""
     factors, forecasts = _conversions(predicted, truth), _ensembles(predicted.items)
     timed = _are_timed(predicted.items[0], truth.items[0])
-    # Trajectories that share their times are different ones, and pair up in their order.
+    # Trajectories that share their times are different ones, and pair up one to one.
     pooled = timed and len(np.unique(_times(*truth.items))) == truth.lengths.sum()
     if not pooled and len(forecasts) != len(truth):
         forecasts = [[item] for item in predicted.items]
@@ -70,7 +69,7 @@ def matched(predicted: Trajectories, truth: Trajectories) -> Matched:
     if pooled:
         observed = list(_at_times(firsts, truth.items, back))
     else:
-        pairs = zip(firsts, truth.items, strict=True)
+        pairs = zip(firsts, _by_labels(firsts, truth.items), strict=True)
         observed = [next(_at_times([a], [b], back)) if timed else _in_order(a, b) for a, b in pairs]
     if not any(map(any, observed)):
         first, last = (cast(Field, firsts[end]).stamps[end, 0] for end in (0, -1))
@@ -96,7 +95,7 @@ def _conversions(predicted: Trajectories, truth: Trajectories) -> np.ndarray:
     if all(own is not None for own in places):
         from bbjax.datasets.fields.geometry import are_one_grid
 
-        require(are_one_grid(*places), "the prediction's y or x is not the truth's")
+        require(are_one_grid(*places), "the prediction's y or x is not the truth's: regrid one")
     found = []
     for a, b in zip(predicted.channels, truth.channels, strict=True):
         found.append(conversion(a, b))
@@ -115,6 +114,14 @@ def _ensembles(items: Sequence[Trajectory]) -> list[list[Trajectory]]:
             key = item.part.start, item.part.sample, when
         groups[key].append(item)
     return list(groups.values())
+
+
+def _by_labels(forecasts: list[Trajectory], truths: Sequence[Trajectory]) -> Sequence[Trajectory]:
+    """The truths in the order of the forecasts' samples, if both have the same ones."""
+    wanted = [item.part.sample for item in forecasts if isinstance(item, Field)]
+    known = {item.part.sample: item for item in truths if isinstance(item, Field)}
+    are_named = len(known) == len(truths) and sorted(wanted) == sorted(known)
+    return [known[sample] for sample in wanted] if are_named else truths
 
 
 def _are_timed(*items: Trajectory) -> bool:
@@ -155,9 +162,7 @@ def _periods(predicted: Trajectories, truth: Trajectories) -> np.ndarray:
         round(count) >= 1 and abs(count - round(count)) < 0.05,
         f"the forecast's depths fall in {60 * ours:g} minutes, the truth's in {60 * theirs:g}",
     )
-    is_dated = truth.items[0].dates is not None
-    seconds = 1 if is_dated else units.seconds_in(cast(Field, truth.items[0]).part.time_unit) or 1
-    return 3600 * theirs / seconds * np.arange(round(count))
+    return 3600 * theirs * np.arange(round(count))
 
 
 def _in_order(forecast: Trajectory, truth: Trajectory) -> Observed:

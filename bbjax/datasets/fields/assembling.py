@@ -52,7 +52,7 @@ def _period(frames: list[Frame], step: float) -> float:
     bounds = np.array([frame.stamps[1:] for frame in frames if len(frame.stamps) > 1])
     if len(bounds) < len(frames) or not (periods := np.diff(times.as_numbers(bounds))).any():
         return step
-    seconds = 1 if times.are_dates(bounds) else units.seconds_in(frames[0].part.time_unit)
+    seconds = 1 if times.are_dates(bounds) else frames[0].part.seconds
     return seconds * float(np.median(periods)) if periods.max() < 1.2 * periods.min() else 0.0
 
 

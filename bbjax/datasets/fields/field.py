@@ -74,7 +74,7 @@ class Field(Trajectory):
     """A span of a recording's frames.
 
     Attributes:
-        numbers: Their times, with dates as seconds.
+        numbers: Their times, in seconds if they are dates or durations.
         hours: The period in which a depth falls; 0 if it is not known.
         stride: How many such periods one step spans.
     """

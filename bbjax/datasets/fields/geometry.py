@@ -15,6 +15,10 @@ from bbjax.datasets import units
 from bbjax.datasets.scaling import Grid
 
 _KM_PER_DEGREE = 111.2
+_OTHER_NAMES = {
+    "Y": ("south_north", "south_north_stag", "northing", "ny"),
+    "X": ("west_east", "west_east_stag", "easting", "nx"),
+}
 _TELLING = ("axis", "standard_name", "units", "positive", "long_name", "_CoordinateAxisType")
 
 
@@ -31,7 +35,7 @@ def _role(name: str, attrs: tuple[tuple[str, str], ...]) -> str:
         found = [*dataset.cf.coordinates, *dataset.cf.axes]
         if known := [key for key in ("latitude", "longitude", *"XYZT") if key in found]:
             return known[0]
-    return ""
+    return next((axis for axis, names in _OTHER_NAMES.items() if name.lower() in names), "")
 
 
 class Turn(NamedTuple):
@@ -147,7 +151,8 @@ def are_one_grid(first: xr.Dataset, second: xr.Dataset) -> bool:
         step = max(np.nanmedian(np.abs(np.diff(a, axis=axis))) for axis in range(a.ndim))
         return not (np.abs(_wrapped(a - b) if unit == "degrees" else a - b) > step / 10).any()
 
-    return all(close(*pair) for pair in pairs)
+    is_crossed = tuple(first.attrs["plane"]) == tuple(second.attrs["plane"])[::-1]
+    return not is_crossed and all(close(*pair) for pair in pairs)
 
 
 def resized(places: xr.Dataset, old: tuple[int, ...], new: tuple[int, ...]) -> xr.Dataset:

@@ -22,7 +22,7 @@ _COMPARED = 16  # Frames from all over an overlap.
 
 
 class Recording(NamedTuple):
-    """Frames in order, with the step from each to the next as `times.step_of` gives it."""
+    """Frames in order, with the step from each to the next as a `Grid` has it."""
 
     frames: list[Frame]
     step: float = 0.0
@@ -127,10 +127,13 @@ def _joined(clips: list[list[Frame]]) -> list[Frame] | None:
 
 
 def _whole(frames: list[Frame]) -> Recording:
-    if not frames[0].part.time_kind or len(frames) < 2:
+    part = frames[0].part
+    if not part.time_kind or len(frames) < 2:
         return Recording(frames)
-    stamps = np.array([frame.stamps[0] for frame in frames])
-    return Recording(frames, *times.step_of(stamps, frames[0].part.time_unit))
+    if times.are_dates(part.stamps):
+        return Recording(frames, *times.step_of(np.array([frame.stamps[0] for frame in frames])))
+    step = times.usual_step(np.array([frame.number for frame in frames]))
+    return Recording(frames, step, "s" if part.seconds else part.time_unit)
 
 
 def _runs(frames: list[Frame], takes_gaps: bool) -> list[Recording]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from bbjax.datasets import units
 from bbjax.datasets.fields import times
 from bbjax.datasets.fields.field import side_by_side
 from bbjax.datasets.io.stored import decoded
@@ -60,10 +61,17 @@ class Part:
     @property
     def time_kind(self) -> str:
         """Times can be compared only with others of the same kind. Empty if there are none."""
+        if not self.stamps.size:
+            return ""
         if not times.are_dates(self.stamps):
-            return f"numbers {self.time_unit}".strip() if self.stamps.size else ""
+            return "durations" if self.seconds else f"numbers {self.time_unit}".strip()
         calendar = getattr(self.stamps.flat[0], "calendar", "standard")
         return "dates" if calendar in ("standard", "proleptic_gregorian") else f"{calendar} dates"
+
+    @property
+    def seconds(self) -> float:
+        """How many are in one of `time_unit`, if that is a unit of time."""
+        return units.seconds_in(self.time_unit)
 
     @property
     def is_forecast(self) -> bool:
@@ -83,7 +91,9 @@ class Part:
         }
 
     def frames(self) -> list["Frame"]:
-        numbers = times.as_numbers(self.stamps[:, 0]) if self.time_kind else range(len(self.stamps))
+        numbers = np.arange(len(self.stamps), dtype=float)
+        if self.time_kind:
+            numbers = times.as_numbers(self.stamps[:, 0]) * (self.seconds or 1)
         require(np.isfinite(numbers).all(), f"{self.file} has a frame whose time is missing")
         return [Frame(self, n, self.stamps[n], number) for n, number in enumerate(numbers)]
 

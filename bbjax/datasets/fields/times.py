@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bbjax.datasets import units
-
 UNEVEN = 1.4  # Months differ by a tenth, and a missed frame doubles a step.
 _SINCE = re.compile(r"(\w+?)s? +since +(.*)", re.IGNORECASE)
 _STAMP = re.compile(
@@ -101,11 +99,9 @@ def usual_step(numbers: np.ndarray) -> float:
     return float(steps[(median / UNEVEN <= steps) & (steps <= median * UNEVEN)].mean())
 
 
-def step_of(values: np.ndarray, unit: str) -> tuple[float, str]:
-    """The step of evenly spaced times: in "s", in "month", or else in their own unit."""
+def step_of(values: np.ndarray) -> tuple[float, str]:
+    """The step of evenly spaced dates, in "s" or in "month"."""
     step, steps = usual_step(numbers := as_numbers(values)), np.diff(numbers)
-    if not are_dates(values):
-        return (step * seconds, "s") if (seconds := units.seconds_in(unit)) else (step, unit)
     dates = values if values.dtype.kind == "O" else pd.DatetimeIndex(values)
     months = {*np.diff([12 * date.year + date.month for date in dates]).tolist()}
     count = months.pop() if len(months) == 1 else 0

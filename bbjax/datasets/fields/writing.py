@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bbjax.datasets import units
 from bbjax.datasets.fields import geometry, times
 from bbjax.datasets.fields.clocks import FRAMES_AHEAD
 from bbjax.datasets.fields.field import Field
@@ -98,7 +97,7 @@ def _stamps(field: Field, horizon: int, is_rain: bool) -> list[list[Any]]:
     """The last frame's time, with its period's ends if it has any, and each later frame's."""
     last, (step, unit) = list(field.stamps[-1]), field.step
     if field.dates is None:  # Plain numbers go on in their own unit.
-        last, step = last[:1], step / (units.seconds_in(field.part.time_unit) or 1)
+        last, step = last[:1], step / (field.part.seconds or 1)
     elif is_rain and unit == "s":
         last[1:] = times.later(last[-1], -3600 * field.hours * field.stride), last[-1]
     return [[times.later(time, n * step, unit) for time in last] for n in range(horizon + 1)]
