@@ -116,21 +116,14 @@ class Scale:
         return np.stack([c.from_unit(values[..., n]) for n, c in enumerate(self.channels)], -1)
 
     def to_dict(self) -> dict[str, Any]:
-        inputs = Scale(self.inputs).to_list()
-        return {"scale": self.to_list(), "inputs": inputs, "grid": self.grid._asdict()}
+        scale, inputs = ([c._asdict() for c in own] for own in (self.channels, self.inputs))
+        return {"scale": scale, "inputs": inputs, "grid": self.grid._asdict()}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Scale":
-        channels, inputs = (cls.from_list(values.get(k, ())).channels for k in ("scale", "inputs"))
+        own, inputs = (tuple(Channel(**c) for c in values.get(k, ())) for k in ("scale", "inputs"))
         grid: Any = [tuple(v) if isinstance(v, list) else v for v in Grid(**values.get("grid", {}))]
-        return cls(channels, inputs, Grid(*grid))
-
-    def to_list(self) -> list[dict[str, Any]]:
-        return [channel._asdict() for channel in self.channels]
-
-    @classmethod
-    def from_list(cls, channels: Iterable[dict[str, Any]]) -> "Scale":
-        return cls(tuple(Channel(**channel) for channel in channels))
+        return cls(own, inputs, Grid(*grid))
 
 
 def variables_of(channels: Iterable[Channel]) -> tuple[str, ...]:
@@ -176,6 +169,5 @@ def _channel(channel: Channel, kind: str, sample: np.ndarray, ends: np.ndarray) 
         require(is_amount, f"{channel.name} goes down to {low:g}, so its data.scale cannot be log")
         return channel._replace(low=0.0, high=2 * high or 1.0, knee=usual or 1.0)
     margin = _MARGIN * (high - low) or abs(high) or 1.0
-    return channel._replace(
-        low=max(low - margin, 0.0) if low >= 0 else low - margin, high=high + margin
-    )
+    floor = 0.0 if low >= 0 else -np.inf
+    return channel._replace(low=max(low - margin, floor), high=high + margin)

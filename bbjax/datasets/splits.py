@@ -37,9 +37,7 @@ def split_in(name: str) -> str:
     path = PurePosixPath(name.lower())
     ending = "([-_ ]?(set|data|split|videos))?"
     names = path.parts if not path.suffix else path.parts[:-1] or (path.stem,)
-    matches = (
-        s for n in names for s, word in _SPELLINGS.items() if re.fullmatch(f"({word}){ending}", n)
-    )
+    matches = (s for n in names for s in SPLITS if re.fullmatch(f"({_SPELLINGS[s]}){ending}", n))
     return next(matches, "")
 
 
@@ -54,11 +52,8 @@ def assign(
     Each held-out split that has no folder takes its share from the end of the others: by video or,
     if they are too few, by time.
 
-    Args:
-        items: All the videos.
-        clip_frames: The length of a clip in training, and in scoring.
-        shares: Of the validation split, and of the test split.
-        by_name: False to pool the folders, as runs did that have not stored their split.
+    `clip_frames` are those in training and in scoring, and `shares` those of validation and test.
+    Runs that have not stored their split did not go `by_name`.
     """
     groups = _by_split(items) if by_name else {"train": list(range(len(items)))}
     open_shares = {s: share for s, share in zip(SPLITS[1:], shares, strict=True) if s not in groups}

@@ -1,6 +1,7 @@
 """Forecasts from the last frames of a file, an xarray object or an array, in the data's units."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -35,17 +36,21 @@ class Forecast:
     """A model, and the contexts from which it is to go on.
 
     Attributes:
-        spans: Each context with what follows it in its file, which may hold the future's inputs.
+        spans: Each `context` with what follows it in its file, which may hold the future's inputs.
         inputs: Those that were given apart from the file, in place of its own.
     """
 
     model: Predictor
-    contexts: Trajectories
     spans: Trajectories
+    context: int
     horizon: int
     seed: int
     samples: int | None
     inputs: np.ndarray | None = None
+
+    @functools.cached_property
+    def contexts(self) -> Trajectories:
+        return self.spans.with_items([span.span(0, self.context) for span in self.spans.items])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -133,25 +138,24 @@ def planned(
         f"--context is {frames}, but {opened.label} ends with only {min(ends)} frames in a row",
     )
     model.require_fitting((len(whole), frames, *whole.frame_shape))
-    needed = frames + horizon * whole.items[0].is_forced
-    for item, end in zip(whole.items, ends, strict=True):
-        blank = are_blank(item.marks[end - frames : end]).sum()
-        bridged = request.takes_gaps and frames - blank >= model.model.min_context
-        require(
-            bridged or not blank,
-            f"{blank} of the last {frames} frames of {opened.label} are all NaN",
-        )
-        require(
-            end - frames + needed <= item.length,
-            f"the model needs its inputs for the {horizon} frames ahead: add those times to "
-            f"{opened.label}, with NaN for the fields that it predicts",
-        )
-    spans = [item.span(end - frames, needed) for item, end in zip(whole.items, ends, strict=True)]
-    contexts = whole.with_items([span.span(0, frames) for span in spans])
-    forecast = Forecast(
-        model.on(whole.scale), contexts, whole.with_items(spans), horizon, seed, samples
-    )
+    least = model.model.min_context if request.takes_gaps else frames
+    pairs = zip(whole.items, ends, strict=True)
+    spans = [_span(item, end, frames, horizon, least, opened.label) for item, end in pairs]
+    model = model.on(whole.scale)
+    forecast = Forecast(model, whole.with_items(spans), frames, horizon, seed, samples)
     return dataclasses.replace(forecast, inputs=_mixed(forecast, inputs)) if inputs else forecast
+
+
+def _span(item: Trajectory, end: int, frames: int, horizon: int, least: int, where: str) -> Any:
+    """A context, of which at `least` some frames show anything, and the inputs that follow it."""
+    blank, ahead = are_blank(item.marks[end - frames : end]).sum(), horizon * item.is_forced
+    require(frames - blank >= least, f"{blank} of the last {frames} frames of {where} are all NaN")
+    require(
+        end + ahead <= item.length,
+        f"the model needs its inputs for the {horizon} frames ahead: add those times to {where}, "
+        "with NaN for the fields that it predicts",
+    )
+    return item.span(end - frames, frames + ahead)
 
 
 def _as_the_model_takes(opened: Opened, model: Predictor, limits: str) -> Trajectories:

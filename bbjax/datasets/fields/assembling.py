@@ -30,10 +30,7 @@ def assembled(found: list[Recording], request: Request) -> Iterator[Field]:
         seconds = _period(frames, step * (unit == "s"))
         # The periods that a frame stride skips, if they follow each other with no gap or overlap.
         stride = every if math.isclose(seconds, step, rel_tol=0.05) else 1
-        numbers = np.array([frame.number for frame in frames])
-        yield Field(
-            form, frames, numbers, len(frames), (every * step, unit), seconds / 3600, stride
-        )
+        yield Field(form, frames, len(frames), (every * step, unit), seconds / 3600, stride)
 
 
 def _wanted(frames: list[Frame], request: Request) -> list[Frame]:
@@ -79,10 +76,7 @@ def _form(wanted: list[list[Frame]], request: Request) -> Form:
 
 
 def _alike(part: Part, request: Request) -> list[Any]:
-    return [
-        (name, units.meaning(_unit(part, name, request)), part.levels(name))
-        for name in part.variables
-    ]
+    return [(n, units.meaning(_unit(part, n, request)), part.levels(n)) for n in part.variables]
 
 
 def _unit(part: Part, name: str, request: Request) -> str:
@@ -94,9 +88,7 @@ def _unit(part: Part, name: str, request: Request) -> str:
 def _variable(frames: list[Frame], name: str, request: Request) -> Variable:
     part, prepare = frames[-1].part, request.preparation
     stored, unit = part.variables[name], _unit(part, name, request)
-    attrs = {
-        key: stored.attrs[key] for key in _KEPT if stored.attrs.get(key) not in (None, "unknown")
-    }
+    attrs = {k: v for k, v in stored.attrs.items() if k in _KEPT and str(v) != "unknown"}
     in_time, in_space = part.axes.time in stored.dims, bool({*part.axes.plane} & {*stored.dims})
     if name in part.inputs:
         prepare = Preparation(prepare.resize)

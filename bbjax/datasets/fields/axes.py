@@ -1,6 +1,6 @@
 """Works out what a variable's dimensions mean, and cuts a file into its trajectories."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ _SAMPLES = ("sample", "samples", "run", "video", "trajectory", "batch", "case", 
 _PLANES = {"latitude": "y", "Y": "y", "longitude": "x", "X": "x"}
 
 
-def parts_of(path: Path, groups: Mapping[str, xr.Dataset], request: Request) -> Iterator[Part]:
+def parts_of(path: Path, groups: dict[str, xr.Dataset], request: Request) -> Iterator[Part]:
     """One for each member, sample or start that a file holds."""
     dataset, names, inputs = variables.chosen(path, groups, request)
     require(dataset.variables[names[0]].size, f"{path} holds no frames")

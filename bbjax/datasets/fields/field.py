@@ -1,11 +1,10 @@
 """A labelled field as a trajectory: the one place where its values become plain arrays."""
 
-import contextlib
 import dataclasses
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cachetools
@@ -43,11 +42,9 @@ class Variable(NamedTuple):
     def channels(self, hours: float) -> list[Channel]:
         unit, hours = self.attrs["units"], RUNNING_TOTAL if self.adds_up else hours
         words = f"{self.name} {self.attrs.get('long_name')} {self.attrs.get('standard_name')}"
-        about = Channel(
-            "", unit, hours=hours * units.is_depth(unit), rain=units.is_rain(words, unit)
-        )
-        places = itertools.product(*self.levels.values())
-        return [about._replace(name=self.name + str(list(at) or "")) for at in places]
+        hours, is_rain = hours * units.is_depth(unit), units.is_rain(words, unit)
+        names = (self.name + str(list(at) or "") for at in itertools.product(*self.levels.values()))
+        return [Channel(name, unit, hours=hours, rain=is_rain) for name in names]
 
 
 class Form(NamedTuple):
@@ -74,14 +71,12 @@ class Field(Trajectory):
     """A span of a recording's frames.
 
     Attributes:
-        numbers: Their times, in seconds if they are dates or durations.
         hours: The period in which a depth falls; 0 if it is not known.
         stride: How many such periods one step spans.
     """
 
     form: Form
     frames: "list[Frame]"
-    numbers: np.ndarray
     length: int
     step: tuple[float, str]
     hours: float
@@ -89,20 +84,22 @@ class Field(Trajectory):
     identity: object = dataclasses.field(default_factory=object)
 
     @property
+    def own(self) -> "list[Frame]":
+        return self.frames[self.start : self.start + self.length]
+
+    @property
     def part(self) -> "Part":
-        """That of its last frame."""
-        return self.frames[self.start + self.length - 1].part
+        return self.own[-1].part
 
     @property
     def stamps(self) -> np.ndarray:
-        """As a part's."""
-        own = self.frames[self.start : self.start + self.length]
-        count = min(len(frame.stamps) for frame in own)
-        return np.array([frame.stamps[:count] for frame in own])
+        count = min(len(frame.stamps) for frame in self.own)
+        return np.array([frame.stamps[:count] for frame in self.own])
 
     @property
     def times(self) -> np.ndarray:
-        return self.numbers[self.start : self.start + self.length]
+        """In seconds, if they are dates or durations."""
+        return np.array([frame.number for frame in self.own])
 
     @property
     def dates(self) -> np.ndarray | None:
@@ -144,7 +141,7 @@ class Field(Trajectory):
         return np.stack([frame[rows, columns] for frame in self._remembered(self.form.fields)])
 
     def raw_once(self) -> np.ndarray:
-        return self._read(self.form.fields, range(self.start, self.start + self.length))
+        return self._read(self.form.fields, self.own)
 
     def inputs(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
         given = super().inputs()
@@ -158,22 +155,21 @@ class Field(Trajectory):
         return side_by_side([held, given.astype(np.float32)])
 
     def _remembered(self, variables: Sequence[Variable]) -> list[np.ndarray]:
-        key, places = (
-            (self.identity, variables[0].name),
-            range(self.start, self.start + self.length),
-        )
+        key = self.identity, variables[0].name
         with _ONE_AT_A_TIME:
-            frames = {place: _RECENT.get((key, place)) for place in places}
-        if absent := [place for place, frame in frames.items() if frame is None]:
-            for place, frame in zip(absent, self._read(variables, absent), strict=True):
-                frames[place] = frame.copy()
-                with _ONE_AT_A_TIME, contextlib.suppress(ValueError):  # It may be too large.
-                    _RECENT[key, place] = frames[place]
-        return list(frames.values())
+            held = {n: _RECENT.get((key, n)) for n in range(self.start, self.start + self.length)}
+            if absent := [number for number, frame in held.items() if frame is None]:
+                read = self._read(variables, [self.frames[number] for number in absent])
+                held |= {number: frame.copy() for number, frame in zip(absent, read, strict=True)}
+                if read[0].nbytes < _RECENT.maxsize:
+                    _RECENT.update({(key, number): held[number] for number in absent})
+        return list(held.values())
 
-    def _read(self, variables: Sequence[Variable], places: Sequence[int]) -> np.ndarray:
-        stretches = list(_stretches([self.frames[place] for place in places]))
-        pieces = [[self._piece(variable, *each) for each in stretches] for variable in variables]
+    def _read(self, variables: Sequence[Variable], frames: "list[Frame]") -> np.ndarray:
+        """Frames that follow each other in one file are read in one call."""
+        keys = [(f.part, None if f.place is None else f.place - n) for n, f in enumerate(frames)]
+        runs = [list(run) for _, run in itertools.groupby(range(len(frames)), keys.__getitem__)]
+        pieces = [[self._piece(v, frames[run[0]], len(run)) for run in runs] for v in variables]
         return side_by_side([np.concatenate(own) if len(own) > 1 else own[0] for own in pieces])
 
     def _piece(self, variable: Variable, first: "Frame", count: int) -> np.ndarray:
@@ -186,14 +182,6 @@ class Field(Trajectory):
         if variable.preparation and variable.in_space:
             return np.stack([variable.preparation.apply(frame) for frame in values])
         return values
-
-
-def _stretches(frames: "list[Frame]") -> "Iterator[tuple[Frame, int]]":
-    """The first frame and the length of each run that can be read in one call."""
-    keys = [(f.part, None if f.place is None else f.place - n) for n, f in enumerate(frames)]
-    for _, run in itertools.groupby(range(len(frames)), keys.__getitem__):
-        numbers = list(run)
-        yield frames[numbers[0]], len(numbers)
 
 
 def side_by_side(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -138,10 +138,8 @@ def turn_towards(places: xr.Dataset, grid: Grid) -> Turn:
 
 def are_one_grid(first: xr.Dataset, second: xr.Dataset) -> bool:
     """Whether the pixels are in the same places, to a tenth of one, as far as both say."""
-    ours, theirs = ([_along(p, dim) for dim in p.attrs["plane"]] for p in (first, second))
-    pairs = [
-        (a, b, unit) for (a, unit), (b, _) in zip(ours, theirs, strict=True) if a.size * b.size
-    ]
+    axes = ([_along(places, dim) for dim in places.attrs["plane"]] for places in (first, second))
+    pairs = [(a, b, unit) for (a, unit), (b, _) in zip(*axes, strict=True) if a.size * b.size]
     maps = [_geographic(places) if len(pairs) < 2 else {} for places in (first, second)]
     pairs += [(maps[0][kind], maps[1][kind], "degrees") for kind in maps[0].keys() & maps[1].keys()]
 

@@ -15,7 +15,7 @@ from bbjax.errors import require
 
 _DIMS = {"N": "trajectory", "T": "time", "H": "y", "W": "x"}
 _SHAPES = ("NTHW", "NHW", "THW", "HW", "NT", "N", "T", "")  # What an array may vary with.
-_PDEBENCH_AXES = {"time": "t", "x": "x", "y": "y"}
+_PDEBENCH_AXES = {n % d[0]: d for d in ("time", "x", "y") for n in ("grid/%s", "%s-coordinate")}
 
 
 def open_simulation(path: Path, request: Request) -> list[xr.Dataset]:
@@ -41,9 +41,7 @@ def _of_the_well(path: Path, file: h5py.File) -> xr.Dataset:
             dims += ["time"] * bool(array.attrs.get("time_varying", order >= 0))
             dims += [*space, *("component", "second_component")[:order]] * (order >= 0)
             variables[name] = _variable(array, dims, sizes)
-    places = {
-        dim: file["dimensions"][dim][()] for dim in sizes
-    }  # Each trajectory may have its own.
+    places = {dim: file["dimensions"][dim][()] for dim in sizes}  # They may vary by trajectory.
     coords = {dim: xr.Variable(("trajectory", dim)[-at.ndim :], at) for dim, at in places.items()}
     coords |= {dim: coords[dim].isel(trajectory=0, missing_dims="ignore") for dim in space}
     periodic = [
@@ -60,14 +58,7 @@ def _of_the_well(path: Path, file: h5py.File) -> xr.Dataset:
 def _of_group(path: Path, group: Any, request: Request) -> xr.Dataset:
     """The arrays' shapes say what each varies with."""
     arrays = {name: a for name, a in datasets_in(group).items() if a.dtype.kind in "biuf"}
-    places = {
-        dim: arrays.pop(name)[()]
-        for dim, letter in _PDEBENCH_AXES.items()
-        for name in (f"grid/{letter}", f"{letter}-coordinate")
-        if name in arrays
-    }
-    axes_of_space = len(places.keys() - {"time"}) + any("z-coord" in n for n in arrays)
-    require(axes_of_space in (0, 2), f"{path} has {axes_of_space} axes of space; bbjax takes 2")
+    places = _grid(path, arrays)
     listing = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:12])
     wanted = request.names or request.variables
     named = [a for n, a in arrays.items() if any(f"/{n}".endswith(f"/{key}") for key in wanted)]
@@ -90,6 +81,14 @@ def _of_group(path: Path, group: Any, request: Request) -> xr.Dataset:
     dataset = xr.Dataset(variables, attrs=attrs)
     # PDEBench stores one more time than frames in some files.
     return dataset.assign_coords({dim: at[: dataset.sizes[dim]] for dim, at in places.items()})
+
+
+def _grid(path: Path, arrays: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Takes PDEBench's coordinates out of the arrays."""
+    places = {dim: arrays.pop(name)[()] for name, dim in _PDEBENCH_AXES.items() if name in arrays}
+    axes_of_space = len(places.keys() - {"time"}) + ("z-coordinate" in arrays)
+    require(axes_of_space in (0, 2), f"{path} has {axes_of_space} axes of space; bbjax takes 2")
+    return places
 
 
 def _layout(path: Path, array: h5py.Dataset, request: Request, known: bool) -> str:
@@ -131,10 +130,8 @@ def _variable(array: Any, dims: list[str], sizes: dict[str, int]) -> xr.Variable
 
 def _numbers_in(group: Any) -> dict[str, xr.Variable]:
     """A simulation's parameters are often kept as attributes."""
-    values = {name: np.squeeze(value) for name, value in group.attrs.items()}
-    return {
-        n: xr.Variable((), v) for n, v in values.items() if not v.ndim and v.dtype.kind in "iuf"
-    }
+    values = {name: np.squeeze(value) for name, value in group.attrs.items() if np.size(value) == 1}
+    return {name: xr.Variable((), v) for name, v in values.items() if v.dtype.kind in "iuf"}
 
 
 def _texts(value: Any) -> list[str]:

@@ -81,7 +81,7 @@ def _detached(path: Path, group: str, dataset: xr.Dataset, request: Request) -> 
 
 def _for_training(variable: xr.Variable, read: Any, request: Request) -> Any:
     """Chunks that span many frames are unpacked once, since each clip would decode them whole."""
-    chunk = variable.encoding.get("chunksizes") or ()
+    chunk = list(variable.encoding.get("chunksizes") or ())
     if math.prod(chunk[:-2]) <= _FEW_FRAMES or variable.nbytes > MAX_DECODED_BYTES:
         return read
     step = max(1, min(chunk[0], _SLAB_VALUES * len(variable) // variable.size))

@@ -80,9 +80,8 @@ def as_numbers(values: np.ndarray) -> np.ndarray:
     """Dates as seconds since 1970 in their own calendar; NaN for one that is missing."""
     if not are_dates(values):
         return values.astype(float)
-    origin = (
-        np.datetime64(0, "s") if values.dtype.kind == "M" else _first_of(values.flat[0], 1970, 1)
-    )
+    is_ours = values.dtype.kind == "M"
+    origin = np.datetime64(0, "s") if is_ours else _first_of(values.flat[0], 1970, 1)
     # Counts of days or hours in floats are a few microseconds off.
     return np.round((values - origin).astype("m8[us]") / np.timedelta64(1, "s"), 4)
 

@@ -20,9 +20,7 @@ def fields_in(path: Path, request: Request) -> dict[Path, str]:
         return {path: kind} if kind else {}
     if path.suffix == ".zarr" or any((path / mark).exists() for mark in ("zarr.json", ".zgroup")):
         return {path: "zarr"}
-    return {
-        file: kind for entry in entries(path) for file, kind in fields_in(entry, request).items()
-    }
+    return {file: kind for own in entries(path) for file, kind in fields_in(own, request).items()}
 
 
 def _format_of(path: Path, request: Request) -> str:

@@ -73,9 +73,8 @@ def _folds_into_frames(array: Any) -> bool:
     """
     side = math.isqrt(array.shape[-1])
     rows = _values(array[(*(_spread(size, 6) for size in array.shape[:-1]), slice(None))])
-    beside, far, below = (
-        np.square(rows[..., lag:] - rows[..., :-lag]).mean() for lag in (1, side // 2, side)
-    )
+    lags = 1, side // 2, side
+    beside, far, below = (np.square(rows[..., n:] - rows[..., :-n]).mean() for n in lags)
     seam = np.square(rows[..., side::side] - rows[..., side - 1 : -1 : side]).mean()
     runs_on = abs(seam - beside) < beside / 5 and below > 2 * beside
     return bool(beside / 16 <= below <= min(16 * beside, _CLEARLY_LESS * far) and not runs_on)
@@ -155,7 +154,6 @@ def _sizes(shape: tuple[int, ...], layout: str) -> dict[str, int]:
 
 def _fitting(shape: tuple[int, ...]) -> list[str]:
     """The layouts that the sizes allow."""
-
     sizes = {name: _sizes(shape, name) for name in (*_USUAL, *_OTHER) if len(name) == len(shape)}
     return [
         name

@@ -1,5 +1,6 @@
 """Turns the `data.*` keys, or the flags of the same names, into a request to the reader."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -41,9 +42,7 @@ def request_for(
 
 
 def _numbers(text: str, name: str) -> tuple[float, ...]:
-    try:
-        numbers = tuple(map(float, listed(text)))
-        require(all(map(math.isfinite, numbers)), "not finite")
-    except ValueError:
-        raise UserError(f"{name} takes numbers with commas between them, not {text!r}") from None
-    return numbers
+    with contextlib.suppress(ValueError):
+        if all(map(math.isfinite, numbers := tuple(map(float, listed(text))))):
+            return numbers
+    raise UserError(f"{name} takes numbers with commas between them, not {text!r}")
