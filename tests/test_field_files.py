@@ -50,6 +50,9 @@ FORMS = {
     "one forecast's steps": lambda d, path: (
         d.rename(time="step").expand_dims("time").to_netcdf(path)
     ),
+    "time elapsed": lambda d, path: (
+        d.assign_coords(time=d.time - d.time[0]).rename(time="elapsed").to_netcdf(path)
+    ),
     "no leap years": lambda d, path: d.convert_calendar("noleap").to_netcdf(path),
     "a file for each time": lambda d, path: file_for_each_time(d, path),
 }

@@ -75,7 +75,9 @@ def _axes(path: Path, dataset: xr.Dataset, names: list[str], clock: Clock, flag:
     # With other names, the CF convention is that the plane's two come last.
     plane = told or [dim for dim in rest if dim in [*known, *unknown[::-1]][:2]]
     others = [dim for dim in unknown if dim not in plane]
-    timed = timed or [dim for dim in others if dim in dataset.encoding.get("unlimited_dims", ())]
+    lasting = [key for key, v in clock.items() if units.seconds_in(str(v.attrs.get("units", "")))]
+    lasting += dataset.encoding.get("unlimited_dims", ())
+    timed = timed or [dim for dim in others if dim in lasting]
     scalars = {key: v.squeeze() for key, v in clock.items() if v.size == 1}
     is_told = timed or not others or clocks.stamps_of(path, scalars, "", dataset.attrs)
     letters = dict.fromkeys(apart, "N") | dict(zip(plane, "HW", strict=False))
@@ -98,9 +100,8 @@ def _is_member(name: str, clock: Clock) -> bool:
 
 
 def _is_time(dim: str, clock: Clock) -> bool:
-    is_duration = dim in clock and units.seconds_in(str(clock[dim].attrs.get("units", "")))
     has_dates = any(v.dims == (dim,) and times.are_dates(v.values) for v in clock.values())
-    return bool(dim.lower() in clocks.NAMES or is_duration or has_dates)
+    return has_dates or dim.lower() in (*clocks.NAMES, *clocks.LEADS)
 
 
 def _labels(clock: Clock, axes: Axes, attrs: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:

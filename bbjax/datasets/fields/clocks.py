@@ -17,7 +17,7 @@ FRAMES_AHEAD = "frames ahead"  # The long name of the times of a forecast from u
 NAMES = ("valid_time", "time", "times", "xtime", "date", "step", "lead_time", "frame")
 _START = "forecast_reference_time"
 _STARTS = (_START, "init_time", "initial_time", "init", "reftime", "reference_time", "issue_time")
-_LEADS = ("step", "lead_time", "leadtime", "lead", "forecast_period", "prediction_timedelta")
+LEADS = ("step", "lead_time", "leadtime", "lead", "forecast_period", "prediction_timedelta")
 
 
 def clock_of(dataset: xr.Dataset) -> Clock:
@@ -63,7 +63,7 @@ def _of_forecasts(clock: Clock, dims: Any) -> Clock:
     [(name, start)] = dated.items()
     for key, lead in clock.items():
         seconds = units.seconds_in(str(lead.attrs.get("units", "")))
-        is_lead = key in (*_LEADS, "time") and (starts or (name == "time" and key in dims))
+        is_lead = key in (*LEADS, "time") and (starts or (name == "time" and key in dims))
         if is_lead and seconds and lead.dtype.kind in "iuf":
             sizes = {**start.sizes, **lead.sizes}
             valid = times.later(start.set_dims(sizes).values, seconds * lead.set_dims(sizes).values)
