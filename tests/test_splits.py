@@ -11,6 +11,7 @@ import bbjax
 from bbjax.api.configs import load_settings
 from bbjax.api.inputs import opened
 from bbjax.datasets.opening import open_dataset
+from bbjax.datasets.scaling import Scale
 from bbjax.runs import RunConfig
 from tests.helpers import TINY, drifting, rain, results
 
@@ -187,6 +188,14 @@ def test_frames_that_a_model_has_seen_are_left_out_and_counted():
     child = field_source("other.nc", start=own)[1]
     assert field_source("", run=child, **archive)[0].count("test") == 15
     assert field_source("own.nc", start=own)[0].left_out == 0
+
+
+def test_a_run_that_took_totals_since_a_start_for_depths_still_opens_its_data():
+    rain(40, unit="mm").rain.cumsum("time").rename("RAINNC").to_netcdf("a.nc")
+    dataset, run = field_source("a.nc")
+    scale = Scale((run.scale.channels[0]._replace(hours=1 / 12),))
+    stored = RunConfig(run.settings, run.frame_shape, run.manifest, scale)
+    assert field_source("a.nc", run=stored, resuming=True)[0].fingerprint == dataset.fingerprint
 
 
 def test_a_copied_video_is_not_scored():

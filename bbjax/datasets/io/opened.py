@@ -13,7 +13,7 @@ from bbjax.datasets.io.ranges import Range, Values
 from bbjax.datasets.io.scanning import Scan
 from bbjax.datasets.io.stored import Request
 from bbjax.datasets.manifest import Manifest
-from bbjax.datasets.scaling import Channel, Scale
+from bbjax.datasets.scaling import RUNNING_TOTAL, Channel, Scale
 from bbjax.datasets.trajectories import Trajectories, Trajectory, Video
 from bbjax.errors import UserError, require
 
@@ -95,7 +95,9 @@ class Opened(NamedTuple):
                 f"{self.label} holds pictures, but the model takes {_named(scale.labels)}: convert "
                 f"them to floats, or name their unit with {request.flag}units",
             )
-            scale = adapting.adapted(scale, channels, *where)
+            adds_up = any(channel.hours == RUNNING_TOTAL for channel in channels)
+            if not (adds_up and trained_on and first.digest in trained_on.digests):  # Its own.
+                scale = adapting.adapted(scale, channels, *where)
             scale = adapting.with_inputs(scale, first.input_channels(), *where)
         items = adapting.with_resolution(self.items, request.inputs, scale, *where)
         field = Trajectories(
