@@ -52,11 +52,11 @@ def untrained_gap(config: str, size: int) -> Gap:
 def trained_gap(source: str | Path, videos: int) -> Gap:
     """How far the MSE of trained weights, at the device's default precision, is from the CPU's."""
     trained = open_trained(source)
-    settings = trained.recipe.settings
+    settings = trained.config.settings
     if settings.data.source == "digits":  # Its model would make nothing of balls.
         frames = open_dataset(settings).extended("validation", videos, 30).read()
     else:
-        frames = bbjax.simulate(videos, 30, size=trained.recipe.frame_shape[0]).frames
+        frames = bbjax.simulate(videos, 30, size=trained.config.frame_shape[0]).frames
 
     def errors(device: Any, precision: str) -> np.ndarray:
         with jax.default_device(device):

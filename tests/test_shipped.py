@@ -33,7 +33,7 @@ def videos():
 def test_it_is_small_and_its_config_is_in_the_repository(name, tmp_path):
     assert (BUNDLED_DIR / f"{name}.npz").stat().st_size < 5e6
     # Only a file from elsewhere has its weights checked against its config.
-    stored = open_trained(shutil.copy(BUNDLED_DIR / f"{name}.npz", tmp_path)).recipe.settings
+    stored = open_trained(shutil.copy(BUNDLED_DIR / f"{name}.npz", tmp_path)).config.settings
     bundled = load_settings(
         ({n: f"{n}:cpu" for n in MEASURED} | {"steady": "steady_unrolled"}).get(name, name)
     )

@@ -49,34 +49,34 @@ def evaluate(
     trained: Trained | None = getattr(model, "origin", None)
     settings = _test_of(trained, config, overrides)
     warn_of_idle(overrides, settings)
-    settings, source = opened(
+    settings, dataset = opened(
         settings,
         data,
-        run=trained.recipe if trained else None,
+        run=trained.config if trained else None,
         train_frames=0 if config is None else load_settings(config).clip_frames[0],
     )
     changed = {}
     if trained:
-        own = trained.recipe.settings
+        own = trained.config.settings
         model = _varied(model, trained, overrides)  # type: ignore[arg-type]
-        keys = {"model": model.origin.recipe.settings.model, "precision": model.precision}
+        keys = {"model": model.origin.config.settings.model, "precision": model.precision}
         settings, name = dataclasses.replace(settings, **keys), name or own.name
         # With the caller's config or videos, a folder of its own holds a test in its own right.
-        if in_own_run or (config is None and data is None and source.count("train")):
-            changed = _changes(settings, own, _same_videos(source, trained.recipe))
+        if in_own_run or (config is None and data is None and dataset.count("train")):
+            changed = _changes(settings, own, _same_videos(dataset, trained.config))
     if isinstance(model, Predictor):
-        model = _on(source, model)
+        model = _on(dataset, model)
     settings = dataclasses.replace(settings, name=name or _name_of(model))
     extra: dict[str, Any] = {"overrides": changed}
     if target is None:
-        return Scored(results_of(model, settings, source, metrics, extra))
+        return Scored(results_of(model, settings, dataset, metrics, extra))
     if not in_own_run:
         extra["model"] = label or settings.name
         extra["identity"] = "" if is_named else identity_of(given)
         _require_free_for(extra, target)
         extra["overrides"] = changed or _changes_in(target, settings)
     with target.locked():
-        return score_and_keep(model, settings, source, target, metrics, report, extra)
+        return score_and_keep(model, settings, dataset, target, metrics, report, extra)
 
 
 def _same(model: str | Path, folder: Path) -> bool:
@@ -91,7 +91,7 @@ def _test_of(trained: Trained | None, config: Config | None, overrides: dict[str
     # Nothing trains here, so the videos may be shorter than a training clip.
     changes = {"train.context": 1, "train.horizon": 1, "train.stages": ()}
     changes |= {key: value for key, value in overrides.items() if not key.startswith(_OF_MODEL)}
-    own_path = trained and trained.recipe.settings.data.path
+    own_path = trained and trained.config.settings.data.path
     if "data.path" in overrides and own_path != os.path.abspath(overrides["data.path"]):
         # Other videos do not come with the run's own held-out ones.
         changes = {"data.validation_path": "", "data.test_path": "", "data.units": ""} | changes
@@ -100,7 +100,7 @@ def _test_of(trained: Trained | None, config: Config | None, overrides: dict[str
     if config is not None:
         settings = load_settings(config, changes)
     elif trained:
-        settings = with_overrides(trained.recipe.settings.to_dict(), changes)
+        settings = with_overrides(trained.config.settings.to_dict(), changes)
     else:
         raise UserError("give a config, such as 'steady', for its videos and its protocol")
     if not (settings.data.path or "data.source" in overrides):
@@ -115,7 +115,7 @@ def _varied(model: Predictor, trained: Trained, overrides: dict[str, Any]) -> Pr
     changes = {key: value for key, value in overrides.items() if key.startswith(_OF_MODEL)}
     if not changes:
         return model
-    settings = with_overrides(trained.recipe.settings.to_dict(), changes)
+    settings = with_overrides(trained.config.settings.to_dict(), changes)
     return dataclasses.replace(trained, variables=model.variables).under(settings).predictor()
 
 
@@ -131,15 +131,15 @@ def _name_of(model: Any) -> str:
     return getattr(named, "__name__", type(named).__name__).strip("<>")
 
 
-def _same_videos(source: Dataset, own: RunConfig) -> bool:
-    known = [sorted(found.digests) for found in (source.manifest, own.manifest) if found]
+def _same_videos(dataset: Dataset, own: RunConfig) -> bool:
+    known = [sorted(found.digests) for found in (dataset.manifest, own.manifest) if found]
     return len(known) == 2 and known[0] == known[1]
 
 
 def _changes(settings: Settings, own: Settings, same_videos: bool = False) -> dict[str, Any]:
     """The keys in which a test differs from another. Where videos are kept is no matter."""
     now, before = (s.comparable() for s in (settings, own))
-    if now["data.source"] != before["data.source"]:  # Its keys count from that world's defaults.
+    if now["data.source"] != before["data.source"]:  # Its keys count from that dataset's defaults.
         before |= {f"data.{k}": v for k, v in catalog.default_options(settings.data.source).items()}
     places = ("cache_dir", "path") if same_videos else ("cache_dir",)
     keys = (key for key in now if key.startswith(_ANOTHER_TEST) and not key.endswith(places))

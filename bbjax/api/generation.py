@@ -21,19 +21,19 @@ def generate(
     warn_of_idle(overrides or {}, settings)
     data = settings.data
     require(not data.path, "generate simulates its videos, so it takes no data.path")
-    source = catalog.Simulated(data, catalog.build_world(data))
-    require(output or source.is_stored, "these videos are not kept in TFDS here: give --output")
+    dataset = catalog.Simulated(data, catalog.build_world(data))
+    require(output or dataset.is_stored, "these videos are not kept in TFDS here: give --output")
     if output:
         require(str(output).endswith(".npz"), f"cannot write {output}: use .npz")
         with replacing(local_path(output), "validation_frames", "a generated dataset") as temporary:
             arrays: dict[str, Any] = {}
             for split in SPLITS:
-                videos = source.split(split)
+                videos = dataset.split(split)
                 found = {"frames": videos.raw(), **videos.states}
                 arrays |= {f"{split}_{name}": array for name, array in found.items()}
             np.savez_compressed(temporary, **arrays)
-    if not source.is_stored:
+    if not dataset.is_stored:
         return None
     from bbjax.datasets.tfds_builder import prepared_builder  # TFDS takes seconds to import.
 
-    return Path(prepared_builder(source.dataset()).data_dir)
+    return Path(prepared_builder(dataset.dataset()).data_dir)

@@ -19,19 +19,19 @@ from bbjax.training.step import fresh_variables
 
 def inspect(workdir: str | Path, data: Data) -> tuple[Table | None, Path]:
     target = Run(workdir)
-    settings = target.recipe().settings
+    settings = target.read_config().settings
     require(target.results.exists(), f"{target.folder} is not scored yet: run bbjax eval first")
     with target.locked():
-        trained, source = (
+        trained, dataset = (
             open_trained(target.folder),
-            opened(settings, data, run=target.recipe())[1],
+            opened(settings, data, run=target.read_config())[1],
         )
         predictor = trained.predictor()
-        pictures = states_through_time(predictor, source, settings.eval)
+        pictures = states_through_time(predictor, dataset, settings.eval)
         with replacing(target.states) as temporary:
             np.savez_compressed(temporary, **pictures)  # type: ignore[arg-type]
         untrained = jax.jit(lambda: fresh_variables(predictor.model, settings))()
-        found = linear_readouts(predictor, untrained, source, settings.eval)
+        found = linear_readouts(predictor, untrained, dataset, settings.eval)
         write_text(target.readouts, to_json({"best_step": trained.record["best_step"]} | found))
         table = readout_table(settings.name, target.read_results(), found) if found else None
         return table, write_report([target], target.report)

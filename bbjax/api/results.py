@@ -56,14 +56,14 @@ class Scored:
 def score_and_keep(
     model: Predictor | Forecast,
     settings: Settings,
-    source: Dataset,
+    dataset: Dataset,
     target: Run,
     metrics: Mapping[str, MetricFunction] | None,
     report: bool,
     extra: Mapping[str, Any] | None = None,
 ) -> Scored:
     """Writes the results and, unless they are of another test than the folder's, its report."""
-    results = results_of(model, settings, source, metrics, extra or {})
+    results = results_of(model, settings, dataset, metrics, extra or {})
     changed = results["overrides"]
     path = (
         target.folder / f"results-{_slug(changed, results['config']['data'])}.json"
@@ -76,7 +76,7 @@ def score_and_keep(
     write_text(path, to_json(results) + "\n")
     if changed:
         return Scored(results, path)
-    samples = take_samples(_forecaster(model, source), source, settings.eval, settings.seed)
+    samples = take_samples(_forecaster(model, dataset), dataset, settings.eval, settings.seed)
     save_samples(target.samples, samples)
     if not report:
         return Scored(results, path)
@@ -97,22 +97,22 @@ def _keep_if_other(path: Path, results: Mapping[str, Any]) -> None:
 def results_of(
     model: Predictor | Forecast,
     settings: Settings,
-    source: Dataset,
+    dataset: Dataset,
     metrics: Mapping[str, MetricFunction] | None,
     extra: Mapping[str, Any],
 ) -> dict[str, Any]:
     config, record, parameters = settings.to_dict(), _UNTRAINED, None
     if isinstance(model, Predictor):
-        model.require_fitting((1, settings.eval.context, *source.frame_shape))
+        model.require_fitting((1, settings.eval.context, *dataset.frame_shape))
         model.require_samples(settings.eval.samples or None)
         parameters = count_parameters(model.variables)
     if origin := getattr(model, "origin", None):
         log.info("Scoring the weights of step %d.", origin.record["best_step"])
-        config["train"], record = origin.recipe.settings.to_dict()["train"], origin.record
+        config["train"], record = origin.config.settings.to_dict()["train"], origin.record
     else:
         config |= {"model": None, "train": None}
-    start = _start_of(origin, source, settings) if origin and origin.start else None
-    scores = protocol.evaluate(_forecaster(model, source), source, settings, metrics, start)
+    start = _start_of(origin, dataset, settings) if origin and origin.start else None
+    scores = protocol.evaluate(_forecaster(model, dataset), dataset, settings, metrics, start)
     advice = getattr(getattr(model, "model", None), "advice", "")
     scores = json.loads(to_json(scores))
     if failed := failures(scores):
@@ -124,28 +124,28 @@ def results_of(
     results = {"format_version": FORMAT_VERSION, "name": settings.name} | scores | record
     results |= {"seed": settings.seed, "parameters": parameters, "versions": versions()}
     results |= {"scored_on": hardware(), "overrides": {}, **extra, "config": config}
-    results["data"] = {"name": source.name, "fingerprint": source.fingerprint}
+    results["data"] = {"name": dataset.name, "fingerprint": dataset.fingerprint}
     return dict(json.loads(to_json(results)))
 
 
-def _forecaster(model: Predictor | Forecast, source: Dataset) -> Forecaster:
+def _forecaster(model: Predictor | Forecast, dataset: Dataset) -> Forecaster:
     if isinstance(model, Predictor):
         return model
     require(callable(model), f"cannot score a {type(model).__name__}: give a model or a function")
-    return FunctionForecaster(model, source.scale)
+    return FunctionForecaster(model, dataset.scale)
 
 
-def _start_of(origin: Trained, source: Dataset, settings: Settings) -> Predictor | None:
+def _start_of(origin: Trained, dataset: Dataset, settings: Settings) -> Predictor | None:
     """The model that a run was fine-tuned from, if that takes this data."""
-    model = origin.recipe.settings.model
+    model = origin.config.settings.model
     names_code = ":" in model["name"] + model.get("network", "")
     try:
         start = open_trained(str(origin.start), builtin_only=not names_code).predictor()
-        start.require_fitting((1, settings.eval.context, *source.frame_shape))
-        ours, theirs = start.scale, source.scale
+        start.require_fitting((1, settings.eval.context, *dataset.frame_shape))
+        ours, theirs = start.scale, dataset.scale
         given = [variables_of(scale.inputs) if scale else () for scale in (ours, theirs)]
         require(not given[0] or given[0] == given[1], "it takes other inputs")
-        return start.on(adapted(ours, theirs.channels, source.name) if ours and theirs else theirs)
+        return start.on(adapted(ours, theirs.channels, dataset.name) if ours and theirs else theirs)
     except UserError as error:
         log.info("The model that this run started from is not scored: %s.", error)
         return None

@@ -46,18 +46,18 @@ def train(
     kept_start = run.with_own_start(settings).model != settings.model
     if "model.open_gates" in (overrides or {}) and kept_start:
         logging.getLogger(__name__).warning("model.open_gates has no effect on a stored run.")
-    earlier = run.recipe() if run.config.is_file() else None
+    earlier = run.read_config() if run.config.is_file() else None
     _require_optimizer(optimizer, settings, *[earlier.settings] if earlier else [])
     start = settings.train.init_from if settings.data.path and not earlier else ""
-    settings, source = opened(
+    settings, dataset = opened(
         run.with_own_start(settings),
         data,
         run=earlier,
         resuming=True,
-        start=open_trained(start).recipe if start else None,
+        start=open_trained(start).config if start else None,
     )
-    require(source.count("train"), "data.test_path needs a data.path to train on")
-    if source.is_recorded and source.scale and "train.augment" not in (overrides or {}):
+    require(dataset.count("train"), "data.test_path needs a data.path to train on")
+    if dataset.is_recorded and dataset.scale and "train.augment" not in (overrides or {}):
         # A mirror would have to turn a wind's sign, and the Earth's rotation has no mirror image.
         mirrored = bool(earlier and earlier.settings.train.augment)
         settings = dataclasses.replace(
@@ -65,20 +65,20 @@ def train(
         )
     if first:
         run.require_compatible(settings)
-    model = loop.checked_model(settings, source)
-    scorer_for(source, settings.eval)  # A mistyped name must not wait until the end.
+    model = loop.checked_model(settings, dataset)
+    scorer_for(dataset, settings.eval)  # A mistyped name must not wait until the end.
     with run.locked() if first else contextlib.nullcontext():
         if first:
             run.require_compatible(settings)  # Another process may have got there meanwhile.
         devices.wait_for_others()
         if settings.train.minutes and not earlier:
-            settings = fitted_to_minutes(settings, source, optimizer)
-        loop.train(model, settings, source, run, callback, optimizer)
+            settings = fitted_to_minutes(settings, dataset, optimizer)
+        loop.train(model, settings, dataset, run, callback, optimizer)
         settings = run.with_own_start(settings)  # `train.minutes` may have changed the steps.
         predictor = open_trained(run.folder).predictor()
         devices.leave_cluster()
         scored = (
-            score_and_keep(predictor, settings, source, run, metrics, report) if first else None
+            score_and_keep(predictor, settings, dataset, run, metrics, report) if first else None
         )
     return FinishedRun(run.folder, predictor, scored)
 

@@ -1,4 +1,4 @@
-"""Where videos come from. A source is opened once, and handed to training and scoring."""
+"""What every dataset offers. One is opened once, and handed to training and scoring."""
 
 import abc
 from collections.abc import Callable, Iterator, Sequence
@@ -80,7 +80,7 @@ class Dataset(abc.ABC):
         return [name for name in names if usable.get(name, True)]
 
     def references(self, context: int) -> dict[str, Forecast]:
-        """Yardsticks that know more than a model may, for a context of so many frames."""
+        """Baselines that know more than a model may, for a context of so many frames."""
         return {}
 
     def training(self, limit: int = 0) -> Trajectories:
@@ -102,7 +102,7 @@ class Dataset(abc.ABC):
         return None
 
     def variant(self, data: DataSettings) -> "Dataset":
-        """The source under other `data.*` values, for a stage of training."""
+        """The dataset under other `data.*` values, for a stage of training."""
         return self
 
     def shown(self, truth: np.ndarray, first: int) -> np.ndarray:

@@ -34,7 +34,7 @@ BUILT_IN: dict[str, type[World]] = {
 
 
 def world_class(source: str) -> type[World]:
-    """A bundled world, or `module:Class` from the Python path or the current folder."""
+    """A bundled `World`, or `module:Class` from the Python path or the current folder."""
     found = BUILT_IN.get(source)
     if found is None:
         require(":" in source, f"data.source must be {', '.join(BUILT_IN)} or module:Class")
@@ -45,7 +45,7 @@ def world_class(source: str) -> type[World]:
 
 
 def default_options(source: str) -> dict[str, Any]:
-    """The `data.*` config keys that a world adds, with their defaults."""
+    """The `data.*` config keys that a simulated dataset adds, with their defaults."""
     options = {field.name: field.default for field in dataclasses.fields(world_class(source))}
     taken = [field.name for field in dataclasses.fields(DataSettings) if field.name in options]
     require(not taken, f"{source} has a field {', '.join(taken)}, which is a data.* key already")
@@ -63,5 +63,5 @@ def build_world(data: DataSettings) -> World:
 
 
 def recognise(truth: np.ndarray, balls: bool | None = None) -> MetricSet:
-    """The measures of the world that true videos show, or are said to show; else none."""
+    """The metrics that suit these true videos: those of balls, if they show any."""
     return ball_metrics.seen_in(truth, balls)

@@ -1,4 +1,4 @@
-"""A world as a source of videos."""
+"""A simulated dataset: a `World`'s trajectories, in three splits."""
 
 import dataclasses
 import functools

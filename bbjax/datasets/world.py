@@ -49,7 +49,7 @@ class World:
         return {}
 
     def references(self, context: int) -> dict[str, Forecast]:
-        """Yardsticks `(context, horizon) -> frames`, for a context of so many frames.
+        """Baselines `(context, horizon) -> frames`, for a context of so many frames.
 
         They may know the world's rules, as an oracle does, and are never scored as models.
         """
@@ -84,7 +84,7 @@ class World:
         return None
 
     def metric_set(self, size: int) -> MetricSet:
-        """Override this for measures that need the states."""
+        """Override this for metrics that need the states."""
         return PixelMetrics(self.metrics())
 
     def continued(

@@ -19,7 +19,7 @@ STUCK_ON_BLACK = (
 _MEAN_TRAJECTORIES, _MEAN_FRAMES, _BLOCK_VALUES = 256, 1000, 2**22
 
 
-def baselines(source: Dataset, context: int) -> dict[str, Forecast]:
+def baselines(dataset: Dataset, context: int) -> dict[str, Forecast]:
     """Those that the dataset declares."""
 
     def repeating(choose: Callable[[np.ndarray], np.ndarray]) -> Forecast:
@@ -27,14 +27,14 @@ def baselines(source: Dataset, context: int) -> dict[str, Forecast]:
             choose(frames), (len(frames), horizon, *frames.shape[2:])
         )
 
-    mean = functools.cache(lambda: _mean_frame(source.split("train", _MEAN_TRAJECTORIES)))
+    mean = functools.cache(lambda: _mean_frame(dataset.split("train", _MEAN_TRAJECTORIES)))
     every: dict[str, Forecast] = {
         "blank": repeating(lambda frames: np.zeros(1, frames.dtype)),
         "mean_frame": repeating(lambda _: mean()),
         "last_frame": repeating(lambda frames: without_gaps(frames)[:, -1:]),
-        "optical_flow": functools.partial(extrapolate, scale=source.scale),
+        "optical_flow": functools.partial(extrapolate, scale=dataset.scale),
     }
-    return {name: every[name] for name in source.baselines(context)}
+    return {name: every[name] for name in dataset.baselines(context)}
 
 
 def _mean_frame(train: Trajectories) -> np.ndarray:

@@ -28,25 +28,27 @@ _CODE = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
 
 
 def key_of(
-    source: Dataset,
+    dataset: Dataset,
     videos: Trajectories,
     scorer: Scorer,
     scoring: EvalSettings,
     mean_frame: Forecast | None,
 ) -> str:
     """A digest of all that the scores depend on; empty if that includes a user's code."""
-    world = getattr(source, "world", None)
-    if scorer.functions or not type(world or source).__module__.startswith("bbjax."):
+    world = getattr(dataset, "world", None)
+    if scorer.functions or not type(world or dataset).__module__.startswith("bbjax."):
         return ""
     test = dataclasses.replace(scoring, videos=0, long_videos=0, long_steps=0, samples=0)
     described = world, test, videos.value_range, videos.scale, scorer.metrics.description
     # Clips that overlap would be read many times over.
-    content = videos.with_items(videos.items[:: source.overlap]).fingerprint
-    content += source.fingerprint * (source.overlap > 1)
-    digest = hashlib.sha256(repr((_CODE, content, len(videos), source.overlap, described)).encode())
+    content = videos.with_items(videos.items[:: dataset.overlap]).fingerprint
+    content += dataset.fingerprint * (dataset.overlap > 1)
+    digest = hashlib.sha256(
+        repr((_CODE, content, len(videos), dataset.overlap, described)).encode()
+    )
     grey = np.full((1, 1, *videos.frame_shape), 0.5, np.float32)
     mean = mean_frame(grey, 1) if mean_frame else grey
-    for array in (mean, source.shown(grey, 0), *videos.states.values()):
+    for array in (mean, dataset.shown(grey, 0), *videos.states.values()):
         digest.update(array.tobytes())
     return digest.hexdigest()[:32]
 

@@ -27,9 +27,9 @@ class Clips(NamedTuple):
     inputs: np.ndarray | None = None
 
     @classmethod
-    def of(cls, source: Dataset, group: Trajectories, first: int) -> "Clips":
+    def of(cls, dataset: Dataset, group: Trajectories, first: int) -> "Clips":
         truth = group.values()
-        return cls(truth, source.shown(truth, first), group.inputs())
+        return cls(truth, dataset.shown(truth, first), group.inputs())
 
     def truth_at(self, frames: list[int], protocol: str, context: int) -> np.ndarray:
         """A frame counts as missing if all of its context is: no forecast could be made."""

@@ -79,7 +79,7 @@ def ensemble_groups(videos: Trajectories, scoring: EvalSettings) -> list[tuple[i
 
 def score_ensemble(
     model: Forecaster,
-    source: Dataset,
+    dataset: Dataset,
     videos: Trajectories,
     scorer: Scorer,
     scoring: EvalSettings,
@@ -89,7 +89,7 @@ def score_ensemble(
     differ: Any = not isinstance(model, FunctionForecaster)  # A model's may agree on a dry day.
     scores, future = EnsembleScores(scorer, rng), list(range(scoring.context, scoring.clip_frames))
     for first, group in bar(ensemble_groups(videos, scoring), desc="ensemble", leave=False):
-        clips, drawn = Clips.of(source, group, first), int(rng.integers(2**31))
+        clips, drawn = Clips.of(dataset, group, first), int(rng.integers(2**31))
         context = clips.shown[:, : scoring.context]
         members = model.predict_values(context, len(future), drawn, scoring.samples, clips.inputs)
         truth = clips.truth_at(future, "rollout", scoring.context)

@@ -28,7 +28,7 @@ def stretch_ends(steps: int) -> list[int]:
 
 def long_run(
     model: Forecaster,
-    source: Dataset,
+    dataset: Dataset,
     videos: Trajectories,
     scorer: Scorer,
     scoring: EvalSettings,
@@ -36,7 +36,7 @@ def long_run(
 ) -> dict[str, Any]:
     """Runs on from the start of the first trajectories, and returns each statistic by stretch."""
     videos, ends = videos.head(scoring.long_videos), stretch_ends(scoring.long_steps)
-    shown = (Clips.of(source, group, first).shown for first, group in videos.groups())
+    shown = (Clips.of(dataset, group, first).shown for first, group in videos.groups())
     context = np.concatenate([frames[:, : scoring.context].copy() for frames in shown])
     failed, unseen = np.zeros((len(context), ends[-1]), bool), never_seen(context)
     found: dict[int, list[Scores]] = {end: [] for end in ends}
@@ -58,7 +58,7 @@ def long_run(
                 found[end].append(values)
             done.update(fails.size)
     true_ends = [scoring.context - 1 + end for end in ends]
-    if later := source.continued(videos, true_ends, min(STRETCH, ends[-1])):
+    if later := dataset.continued(videos, true_ends, min(STRETCH, ends[-1])):
         truth = [_statistics(groups, videos, scorer) for groups in later]
     else:  # The trajectories' own last frames stand for every age.
         frames_kept = min(STRETCH, ends[-1]) if scorer.scale else STRETCH

@@ -34,10 +34,10 @@ def _states(model: Model, variables: Variables, context: np.ndarray) -> Layers:
     return dict(jax.device_get(_layers(model, variables, context)))
 
 
-def states_through_time(predictor: Predictor, source: Dataset, scoring: EvalSettings) -> Layers:
+def states_through_time(predictor: Predictor, dataset: Dataset, scoring: EvalSettings) -> Layers:
     """One held-out video's `frames`, their `times`, and each layer as `[T, H, W, channels]`."""
     model, context = predictor.model, scoring.context
-    video = source.split(scoring.split, 1).read()
+    video = dataset.split(scoring.split, 1).read()
     times = np.arange(model.min_context, context + 1)[-_MOST_TIMES:]
     found = []
     for time in times:
@@ -50,7 +50,7 @@ def states_through_time(predictor: Predictor, source: Dataset, scoring: EvalSett
 
 
 def linear_readouts(
-    predictor: Predictor, untrained: Variables, source: Dataset, scoring: EvalSettings
+    predictor: Predictor, untrained: Variables, dataset: Dataset, scoring: EvalSettings
 ) -> dict[str, Any]:
     """How well each layer gives the true states at the end of the context, if they are known.
 
@@ -66,8 +66,8 @@ def linear_readouts(
         fresh = {f"{k}, untrained": v for k, v in _states(model, untrained, context).items()}
         return _states(model, predictor.variables, context) | fresh | pixels
 
-    videos = source.split("train", _FITTED_VIDEOS), source.split(scoring.split, _SCORED_VIDEOS)
-    metrics = source.metrics(videos[0])
+    videos = dataset.split("train", _FITTED_VIDEOS), dataset.split(scoring.split, _SCORED_VIDEOS)
+    metrics = dataset.metrics(videos[0])
     if not (videos[0].states and metrics.declared.readout):
         return {}
     fitted, scored = (_examples(layers_of, part, metrics, scoring.context) for part in videos)

@@ -48,15 +48,15 @@ class Samples(NamedTuple):
         return int((self.one_step if self.one_step.size else self.truth).shape[1])
 
 
-def take_samples(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: int) -> Samples:
-    return (_of_field if source.scale else _of_pictures)(model, source, scoring, seed)
+def take_samples(model: Forecaster, dataset: Dataset, scoring: EvalSettings, seed: int) -> Samples:
+    return (_of_field if dataset.scale else _of_pictures)(model, dataset, scoring, seed)
 
 
-def _of_pictures(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: int) -> Samples:
+def _of_pictures(model: Forecaster, dataset: Dataset, scoring: EvalSettings, seed: int) -> Samples:
     context, horizon = scoring.context, scoring.horizon
     frames = context + max(_ANIMATION_STEPS, horizon)
-    truth = source.extended(scoring.split, _VIDEOS, frames).values()[:, :frames]
-    shown, stride = source.shown(truth, 0), -(-max(source.frame_shape[:2]) // _VIDEO_SIDE)
+    truth = dataset.extended(scoring.split, _VIDEOS, frames).values()[:, :frames]
+    shown, stride = dataset.shown(truth, 0), -(-max(dataset.frame_shape[:2]) // _VIDEO_SIDE)
 
     def kept(frames: np.ndarray) -> np.ndarray:
         return to_bytes(frames[:, :, ::stride, ::stride])
@@ -73,10 +73,10 @@ def _of_pictures(model: Forecaster, source: Dataset, scoring: EvalSettings, seed
     )
 
 
-def _of_field(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: int) -> Samples:
+def _of_field(model: Forecaster, dataset: Dataset, scoring: EvalSettings, seed: int) -> Samples:
     """Of the first trajectory. It runs in the group that it was scored in, which is compiled."""
-    videos = source.split(scoring.split, min(scoring.videos or _GROUP, _GROUP))
-    shape, horizon = source.frame_shape, scoring.horizon
+    videos = dataset.split(scoring.split, min(scoring.videos or _GROUP, _GROUP))
+    shape, horizon = dataset.frame_shape, scoring.horizon
     excess = horizon * math.prod(shape) / _FIELD_VALUES
     stride = math.ceil(max(excess**0.5, max(shape[:2]) / _FIELD_SIDE))
 
@@ -88,12 +88,12 @@ def _of_field(model: Forecaster, source: Dataset, scoring: EvalSettings, seed: i
         future = kept(model.predict_values(start, horizon, seed, samples, clips.inputs))
         return np.where(never_seen(kept(start)) | np.isinf(future), np.nan, future)
 
-    clips, members = Clips.of(source, next(videos.groups())[1], 0), _NONE
+    clips, members = Clips.of(dataset, next(videos.groups())[1], 0), _NONE
     if scoring.samples:
-        group = Clips.of(source, ensemble_groups(videos, scoring)[0][1], 0)
+        group = Clips.of(dataset, ensemble_groups(videos, scoring)[0][1], 0)
         members = forecast(group, scoring.samples)[:_FIELD_MEMBERS, 0]
     channels = (
-        [(c.name, c.unit, c.rain_rate) for c in source.scale.channels] if source.scale else []
+        [(c.name, c.unit, c.rain_rate) for c in dataset.scale.channels] if dataset.scale else []
     )
     return Samples(
         kept(clips.shown[:, : scoring.context]),

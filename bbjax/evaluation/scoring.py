@@ -90,17 +90,17 @@ class Scorer:
 
 
 def scorer_for(
-    source: Dataset, scoring: EvalSettings, functions: Functions | None = None
+    dataset: Dataset, scoring: EvalSettings, functions: Functions | None = None
 ) -> Scorer:
     metrics: MetricSet
-    if source.scale:
-        channels = [(c.name, c.unit, c.rain_rate) for c in source.scale.channels]
+    if dataset.scale:
+        channels = [(c.name, c.unit, c.rain_rate) for c in dataset.scale.channels]
         metrics = FieldMetrics(channels, scoring.thresholds, scoring.neighbourhood)
     else:
         require(not scoring.thresholds, "eval.thresholds is for fields: set data.scale")
-        metrics = source.metrics(source.split(scoring.split, _SAMPLE_VIDEOS))
+        metrics = dataset.metrics(dataset.split(scoring.split, _SAMPLE_VIDEOS))
     added = _named_functions(scoring.metrics) | dict(functions or {})
-    return Scorer(metrics, added, source.scale, source.overlap)
+    return Scorer(metrics, added, dataset.scale, dataset.overlap)
 
 
 def _named_functions(names: str) -> dict[str, MetricFunction]:

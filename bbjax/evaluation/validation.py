@@ -21,7 +21,7 @@ _WINDOWS = 4
 
 def validate(
     model: Forecaster,
-    source: Dataset,
+    dataset: Dataset,
     videos: Trajectories,
     scoring: EvalSettings,
     seed: int,
@@ -37,10 +37,10 @@ def validate(
     stride = max(1, (int(videos.lengths[0]) - scoring.context) // _WINDOWS + 1)
     scoring, forecast = dataclasses.replace(scoring, window_stride=stride), seeded(model, seed)
     found: dict[str, list[np.ndarray]] = collections.defaultdict(list)
-    failed, energy, scale = 0, np.zeros(2), source.scale
+    failed, energy, scale = 0, np.zeros(2), dataset.scale
     for first, group in videos.groups():
-        clips, lost = Clips.of(source, group, first), np.zeros(len(group), bool)
-        for protocol, frames, predicted in predictions(forecast, clips, scoring, source.overlap):
+        clips, lost = Clips.of(dataset, group, first), np.zeros(len(group), bool)
+        for protocol, frames, predicted in predictions(forecast, clips, scoring, dataset.overlap):
             truth = clips.truth_at(frames, protocol, scoring.context)
             fails = failed_frames(predicted, truth, scale)
             lost |= fails.any(1)
@@ -56,7 +56,7 @@ def validate(
     means = {p: float(finite_mean(np.concatenate(parts))) for p, parts in found.items()}
     errors = {protocol: mean if np.isfinite(mean) else np.nan for protocol, mean in means.items()}
     of_field = "clipped_mse" if clipped else "scaled_mse", 1 / PAPER_UNIT
-    name, factor = of_field if scale else source.metrics(videos).customary_mse
+    name, factor = of_field if scale else dataset.metrics(videos).customary_mse
     row = {f"{protocol}_{name}": factor * error for protocol, error in errors.items()}
     stuck = not failed and is_black(*energy.tolist())
     return row | {"failed_videos": failed, "stuck_on_black": stuck}, errors

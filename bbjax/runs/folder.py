@@ -70,7 +70,7 @@ class Run:
         self.preview = self.folder / "validation-preview.png"
         self.implementations = self.folder / "implementations.json"
 
-    def recipe(self) -> RunConfig:
+    def read_config(self) -> RunConfig:
         require(self.config.is_file(), f"no run in {self.folder}: it has no config.json")
         return RunConfig.from_dict(read_json(self.config), self.config)
 
@@ -104,13 +104,13 @@ class Run:
             taken = ", ".join(path.name for path in owned if path.exists())
             require(not taken, f"{self.folder} already holds {taken}; choose another --workdir")
             return
-        recipe = self.recipe()
-        old, new = _defining(recipe.settings), _defining(self.with_own_start(settings))
+        stored = self.read_config()
+        old, new = _defining(stored.settings), _defining(self.with_own_start(settings))
         # A manifest knows the videos wherever they are, and saying how to read them changes none.
         free = [key for key in ("data.layout", "data.key") if not old[key]]
-        free += ["train.augment"] * bool(recipe.manifest and recipe.scale)
-        free += ["data.range"] * (not recipe.manifest and not old["data.range"])
-        free += _PATHS if recipe.manifest and settings.data.path else []
+        free += ["train.augment"] * bool(stored.manifest and stored.scale)
+        free += ["data.range"] * (not stored.manifest and not old["data.range"])
+        free += _PATHS if stored.manifest and settings.data.path else []
         free += ["train.validation_videos"] * (old["train.select"] == "last")  # They pick nothing.
         changes = [
             f"{key} is {old[key]!r} there, not {new[key]!r}"
@@ -126,7 +126,7 @@ class Run:
         """A stored run keeps its start, whatever the default has become, and its fitted steps."""
         if not self.config.exists():
             return settings
-        stored, train = self.recipe().settings, settings.train
+        stored, train = self.read_config().settings, settings.train
         start = {k: stored.model[k] for k in _START if k in stored.model and k in settings.model}
         if train.minutes and train.minutes == stored.train.minutes:
             train = dataclasses.replace(train, **{k: getattr(stored.train, k) for k in FITTED})

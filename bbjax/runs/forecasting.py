@@ -93,7 +93,7 @@ class Forecast:
         values = np.empty((self.shape[0] * self.shape[1], *self.shape[2:]), np.float32)
         for row, frame, frames in self.pieces():
             values[row, frame : frame + frames.shape[1]] = frames[0]
-        name = self.model.origin.recipe.settings.name if self.model.origin else "a model"
+        name = self.model.origin.config.settings.name if self.model.origin else "a model"
         return labelled(values.reshape(self.shape), self.contexts, name)
 
     def _inputs(self, first: int, count: int) -> np.ndarray | None:
@@ -124,7 +124,7 @@ def planned(
 ) -> Forecast:
     """Reads what is needed of `source`, by the `data.*` keys, if the model takes it."""
     model.require_samples(samples)
-    run = model.origin.recipe if model.origin else None
+    run = model.origin.config if model.origin else None
     last = context or (run.settings.eval.context if run else 2**31)
     size = () if model.any_size else model.model.frame_shape[:2]
     request = request_for(data, "--", model.scale, size=size, last=last)
@@ -159,7 +159,7 @@ def _span(item: Trajectory, end: int, frames: int, horizon: int, least: int, whe
 
 
 def _as_the_model_takes(opened: Opened, model: Predictor, limits: str) -> Trajectories:
-    run = model.origin.recipe if model.origin else None
+    run = model.origin.config if model.origin else None
     manifest = run.manifest if run else None
     if model.scale:
         require(not limits, "--range is not for this model, which takes a field in its own units")
@@ -237,7 +237,7 @@ def of_xarray(
 
 def settings_for(model: Predictor, **given: Any) -> DataSettings:
     """Frames are prepared as in training, but for the `data.*` keys that are given."""
-    own = model.origin.recipe.settings.data if model.origin else DataSettings()
+    own = model.origin.config.settings.data if model.origin else DataSettings()
     usual = {key: getattr(own, key) for key in ("resize", "every", "grey", "missing", "zr")}
     usual["units"] = own.units if "dbz" in own.units.lower() else ""  # Its scale is in mm/h.
     return DataSettings(**usual | {key: value for key, value in given.items() if value})

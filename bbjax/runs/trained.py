@@ -28,13 +28,13 @@ BUNDLED_DIR = Path(__file__).parents[1] / "weights"
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """Weights, the recipe that made them, and the record of their training.
+    """Weights, the config that made them, and the record of their training.
 
     Attributes:
         start: A run's copy of the model that it was fine-tuned from, if it has one.
     """
 
-    recipe: RunConfig
+    config: RunConfig
     variables: Variables
     record: dict[str, Any]
     start: Path | None = None
@@ -44,31 +44,31 @@ class Trained:
         return count_parameters(self.variables)
 
     def predictor(self) -> Predictor:
-        settings = self.recipe.settings
-        model = model_for(settings, self.recipe.frame_shape, self.recipe.scale)
+        settings = self.config.settings
+        model = model_for(settings, self.config.frame_shape, self.config.scale)
         chosen = self.record.get("implementation")
         if chosen in model.implementations and self.record["hardware"] == hardware():
             model = model.clone(implementation=chosen)
         any_size = model.convolutional and settings.train.crop > 0
         return Predictor(
-            model, self.variables, settings.precision, self, self.recipe.scale, any_size
+            model, self.variables, settings.precision, self, self.config.scale, any_size
         )
 
     def under(self, settings: Settings) -> "Trained":
         """The same weights with other `model.*` values, such as a governor, and precision."""
-        own = self.recipe.settings
+        own = self.config.settings
         changed = dataclasses.replace(own, model=settings.model, precision=settings.precision)
-        recipe = dataclasses.replace(self.recipe, settings=changed)
-        fits = settings.model == own.model or _fits(self.variables, recipe)
+        config = dataclasses.replace(self.config, settings=changed)
+        fits = settings.model == own.model or _fits(self.variables, config)
         require(fits, "those model.* values need other weights")
-        return dataclasses.replace(self, recipe=recipe)
+        return dataclasses.replace(self, config=config)
 
     def export(self, path: Path) -> None:
         """Writes one `.npz` of plain arrays and JSON, which `load` takes."""
         require(path.suffix == ".npz", f"cannot write {path}: an exported model is a .npz")
         arrays = traverse_util.flatten_dict(jax.device_get(self.variables), sep="/")
         with replacing(path, "record", "an exported model") as temporary:
-            np.savez(temporary, config=self.recipe.to_json(), record=to_json(self.record), **arrays)
+            np.savez(temporary, config=self.config.to_json(), record=to_json(self.record), **arrays)
 
 
 def load(source: str | Path, builtin_only: bool = False) -> Predictor:
@@ -89,24 +89,24 @@ def open_trained(source: str | Path, builtin_only: bool = False) -> Trained:
     return _from_run(Run(path), builtin_only) if path.is_dir() else _from_file(path, builtin_only)
 
 
-def _expected(recipe: RunConfig) -> Variables:
-    model = model_for(recipe.settings, recipe.frame_shape, recipe.scale)
-    clip = recipe.settings.train.context, recipe.settings.train.horizon
+def _expected(config: RunConfig) -> Variables:
+    model = model_for(config.settings, config.frame_shape, config.scale)
+    clip = config.settings.train.context, config.settings.train.horizon
     shapes: Variables = jax.eval_shape(lambda: init_variables(model, jax.random.key(0), *clip))
     return shapes
 
 
-def _fits(variables: Variables, recipe: RunConfig) -> bool:
-    return bool(jax.tree.map(np.shape, variables) == jax.tree.map(np.shape, _expected(recipe)))
+def _fits(variables: Variables, config: RunConfig) -> bool:
+    return bool(jax.tree.map(np.shape, variables) == jax.tree.map(np.shape, _expected(config)))
 
 
 def _from_run(run: Run, builtin_only: bool) -> Trained:
     from bbjax.runs.checkpoints import restore_best  # Orbax is slow to import.
 
-    recipe = run.recipe()
+    config = run.read_config()
     if builtin_only:
-        recipe.require_built_in()
-    variables, step = restore_best(run.checkpoints, _expected(recipe))
+        config.require_built_in()
+    variables, step = restore_best(run.checkpoints, _expected(config))
     last = (run.rows() or [{}])[-1]
     record = {
         "best_step": step,
@@ -115,22 +115,22 @@ def _from_run(run: Run, builtin_only: bool) -> Trained:
     }
     if run.implementations.exists():
         record["implementation"] = [*read_json(run.implementations).values()][-1]["implementation"]
-    return Trained(recipe, variables, record, run.start if run.start.exists() else None)
+    return Trained(config, variables, record, run.start if run.start.exists() else None)
 
 
 def _from_file(path: Path, builtin_only: bool) -> Trained:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
-        config, record = (json.loads(str(arrays.pop(name))) for name in ("config", "record"))
+        values, record = (json.loads(str(arrays.pop(name))) for name in ("config", "record"))
     except (ValueError, KeyError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is not a model exported by bbjax ({error!r})") from error
-    recipe, variables = RunConfig.from_dict(config, path), traverse_util.unflatten_dict(arrays, "/")
+    config, variables = RunConfig.from_dict(values, path), traverse_util.unflatten_dict(arrays, "/")
     if builtin_only:
-        recipe.require_built_in()
-    fits = path.parent == BUNDLED_DIR or _fits(variables, recipe)  # It takes a trace of the loss.
+        config.require_built_in()
+    fits = path.parent == BUNDLED_DIR or _fits(variables, config)  # It takes a trace of the loss.
     require(fits, f"the weights in {path} do not fit its config")
-    return Trained(recipe, variables, record)
+    return Trained(config, variables, record)
 
 
 def borrow_weights(variables: Variables, source: str) -> Variables:

@@ -27,12 +27,12 @@ _WARM_STEPS = 6  # The first are slower: memory is new, and SOAP refreshes in ea
 
 
 @explaining_exhaustion()
-def fitted_to_minutes(settings: Settings, source: Dataset, custom: Custom = None) -> Settings:
+def fitted_to_minutes(settings: Settings, dataset: Dataset, custom: Custom = None) -> Settings:
     """Times a trial that is thrown away. Levels, logs and saves keep their share of the run."""
     train, mesh = settings.train, devices.training_mesh(settings.train)
-    model = model_for(settings, train.cropped(source.frame_shape), source.scale)
+    model = model_for(settings, train.cropped(dataset.frame_shape), dataset.scale)
     batches, state = (
-        pipeline_for(source, settings, mesh, _FEW_VIDEOS),
+        pipeline_for(dataset, settings, mesh, _FEW_VIDEOS),
         fresh_state(model, settings, custom),
     )
     dispatcher = Dispatcher(model, settings, mesh, batches, state, custom)

@@ -43,22 +43,22 @@ _STEPS_TO_ESTIMATE = 3
 _SPENT = "its train.minutes are spent, so give it to a new run as train.init_from"
 
 
-def checked_model(settings: Settings, source: Dataset) -> Model:
+def checked_model(settings: Settings, dataset: Dataset) -> Model:
     """Builds the model and tries its shapes, so that bad settings fail before any long work."""
-    model = _model_of(settings, source)
+    model = _model_of(settings, dataset)
     shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
     require_fitting(shapes, settings.train, settings.train.cropped(model.frame_shape))
     require(not settings.eval.samples or draws_at_random(model, shapes), ONE_FUTURE)
     for *_, stage in stages_of(settings):
         if stage is not settings:
-            staged = _model_of(stage, source.variant(stage.data))
+            staged = _model_of(stage, dataset.variant(stage.data))
             theirs = jax.eval_shape(functools.partial(fresh_variables, staged, stage))
             require(theirs == shapes, "every stage must have weights of the same shapes")
     return model
 
 
-def _model_of(settings: Settings, source: Dataset) -> Model:
-    model = model_for(settings, source.frame_shape, source.scale)
+def _model_of(settings: Settings, dataset: Dataset) -> Model:
+    model = model_for(settings, dataset.frame_shape, dataset.scale)
     require(
         min(settings.train.context, settings.eval.context) >= model.min_context,
         f"this model needs train.context and eval.context of at least {model.min_context}",
@@ -68,11 +68,11 @@ def _model_of(settings: Settings, source: Dataset) -> Model:
         f"{settings.model['name']} learns from true frames only: train.regime must be forced",
     )
     require(
-        model.takes_missing or not source.has_gaps,
+        model.takes_missing or not dataset.has_gaps,
         f"{settings.model['name']} cannot leave out missing pixels: use flow, or fill them",
     )
     require(
-        model.convolutional or settings.train.cropped(source.frame_shape) == source.frame_shape,
+        model.convolutional or settings.train.cropped(dataset.frame_shape) == dataset.frame_shape,
         f"train.crop needs a convolutional model, which this {settings.model['name']} is not",
     )
     devices.training_mesh(settings.train)
@@ -83,7 +83,7 @@ def _model_of(settings: Settings, source: Dataset) -> Model:
 def train(
     model: Model,
     settings: Settings,
-    source: Dataset,
+    dataset: Dataset,
     run: Run,
     callback: Callback | None = None,
     custom: Custom = None,
@@ -94,12 +94,12 @@ def train(
     state = checkpoints.restore_latest(run.checkpoints, shapes)
     start, steps = int(state.step) if state else 0, settings.train.steps
     if not state and settings.train.init_from:
-        own = tuning.calibrated(fresh_state(model, first), model, first, source).variables
+        own = tuning.calibrated(fresh_state(model, first), model, first, dataset).variables
         state = initial_state(settings, borrow_weights(own, settings.train.init_from), custom)
     if start <= steps and devices.is_first_process():
         write_text(
             run.config,
-            RunConfig(settings, model.frame_shape, source.manifest, source.scale).to_json(),
+            RunConfig(settings, model.frame_shape, dataset.manifest, dataset.scale).to_json(),
         )
         if not start and settings.train.init_from:  # It is scored beside the run, and may change.
             open_trained(settings.train.init_from).export(run.start)
@@ -114,7 +114,7 @@ def train(
         "%s %s, %s parameters, on %s, in %s.", verb, settings.name, f"{size:,}", where, run.folder
     )
     devices.warn_of_idle(mesh, settings.train)
-    held = source.split("validation", settings.train.validation_videos)
+    held = dataset.split("validation", settings.train.validation_videos)
     retuned = functools.partial(tuning.retuned, model, settings, held)
     # A stored run goes on with the error by which its earlier checkpoints are ranked.
     clipped = any("rollout_clipped_mse" in row for row in run.rows())
@@ -124,7 +124,7 @@ def train(
         drawing = [] if state else [pool.submit(fresh_state, model, first, custom)]
         for begin, end, stage in stages_of(settings):
             if end > start:
-                videos = source.variant(stage.data)
+                videos = dataset.variant(stage.data)
                 batches = pipeline_for(videos, stage, mesh)
                 learner = model_for(stage, stage.train.cropped(videos.frame_shape), videos.scale)
                 chosen = quickest(
@@ -132,10 +132,10 @@ def train(
                 )
                 learner, model = (m.clone(implementation=chosen) for m in (learner, model))
                 validated = functools.partial(
-                    _validated, model, settings, source, held, clipped, progress
+                    _validated, model, settings, dataset, held, clipped, progress
                 )
                 dispatcher = Dispatcher(learner, stage, mesh, batches, shapes, custom)
-                state = state or tuning.calibrated(drawing.pop().result(), model, first, source)
+                state = state or tuning.calibrated(drawing.pop().result(), model, first, dataset)
                 dispatcher.start_from(state)
                 del state  # On several devices it would be one more copy of the weights.
                 progress.frames_per_step = stage.train.batch_size * stage.train.clip_frames
@@ -199,7 +199,9 @@ def _keep_time(dispatcher: Dispatcher, run: Run, progress: Progress) -> int:
     settings = refitted(dispatcher.settings, run.rows() if first else [])
     if settings is not dispatcher.settings:
         if first:
-            write_text(run.config, dataclasses.replace(run.recipe(), settings=settings).to_json())
+            write_text(
+                run.config, dataclasses.replace(run.read_config(), settings=settings).to_json()
+            )
         dispatcher.follow(settings)
         progress.follow(settings)
     return settings.train.steps
@@ -215,7 +217,7 @@ def _next_pause(step: int, start: int, train: TrainSettings) -> int:
 def _validated(
     model: Model,
     settings: Settings,
-    source: Dataset,
+    dataset: Dataset,
     held: Trajectories,
     clipped: bool,
     progress: Progress,
@@ -226,11 +228,11 @@ def _validated(
         model,
         devices.local_copy(variables),
         settings.precision,
-        scale=source.scale,
+        scale=dataset.scale,
         any_size=model.convolutional,
     )
     scores, errors = validate(
-        predictor, source, held, settings.eval, settings.seed, clipped, progress.show
+        predictor, dataset, held, settings.eval, settings.seed, clipped, progress.show
     )
     if not np.isfinite(list(errors.values())).all():
         log.warning(

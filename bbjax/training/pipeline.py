@@ -52,9 +52,9 @@ def steps_in_a_dispatch() -> int:
     return 1 if jax.default_backend() == "cpu" else _MOST_STEPS
 
 
-def pipeline_for(source: Dataset, settings: Settings, mesh: Mesh, limit: int = 0) -> Pipeline:
-    endless = source.endless()
-    return make_pipeline(source.training(1 if endless else limit), settings, mesh, endless)
+def pipeline_for(dataset: Dataset, settings: Settings, mesh: Mesh, limit: int = 0) -> Pipeline:
+    endless = dataset.endless()
+    return make_pipeline(dataset.training(1 if endless else limit), settings, mesh, endless)
 
 
 def make_pipeline(
