@@ -13,7 +13,7 @@ from bbjax.models import build_model
 from bbjax.models.base import Model
 from bbjax.runs import migrate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
