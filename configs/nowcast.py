@@ -26,7 +26,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "optimizer": "soap",
         "learning_rate": 0.003,
         "warmup_steps": 50,
-        "decay_fraction": 0.6,
+        "decay_fraction": 0.7,
         "clip_norm": 1.0,
         "average": 0.995,
         "select": "last",
@@ -44,7 +44,7 @@ def get_config(variant: str = "") -> ConfigDict:
         variant = ""
     config = bbjax.base_config("nowcast", variant, train=train, data=data, eval=scoring)
     level = round(float(Radar.scale.channels[0].to_unit(np.array(_CSI_RATE))), 4)
-    config.model.update(levels=(level,), level_weight=0.4)
+    config.model.update(levels=(level,), level_weight=0.5)
     if variant == "smoke":
         config.data.size = 32
         config.model.width = 8

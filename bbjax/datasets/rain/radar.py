@@ -24,7 +24,7 @@ from bbjax.metrics.base import Scores
 
 _STEPS = Channel(TIME_STEP, "min", 1.0, 60.0, knee=1.0)  # A knee of `low` is a plain logarithm.
 _SIZES = Channel(PIXEL_SIZE, "km", 0.25, 12.0, knee=0.25)
-_IDEALISED_SHARE, _HEAVIEST = 0.14, 300.0
+_IDEALISED_SHARE, _HEAVIEST = 0.16, 300.0
 
 
 class Sampling(NamedTuple):
@@ -63,6 +63,7 @@ class Radar(Rain):
         else:
             places, showery = _paths(rng, frames, size, grid, fastest), rng.beta(1, 2)
             rates = _rain(rng, _weather(rng, places, grid, showery), showery)
+            rates = _as_measured(rng, rates * _cores(rng, places, grid))
         if rng.random() < self.holes * 0.8:
             gaps = smooth_field(rng, size, log_uniform(rng, 6, 40)) > rng.uniform(0.5, 2)
             # Mostly out of reach; at times one radar of a composite drops out of some scans.
@@ -84,7 +85,7 @@ def _weather(
 ) -> np.ndarray:
     """A field of about variance 1, which is high where it rains."""
     frames, size = len(places), places.shape[-1]
-    field = np.stack(list(map(_wrapped, _cascade(rng, places, grid, showery), places)))
+    field = _cascade(rng, places, grid, log_uniform(rng, 200, 1200), 1.65 - 1.3 * showery)
     if rng.random() < 0.35:
         share = rng.uniform(0.4, 0.9)
         field = (1 - share**2) ** 0.5 * field + share * _front(rng, places, grid)
@@ -100,9 +101,20 @@ def _rain(rng: np.random.Generator, field: np.ndarray, showery: float) -> np.nda
     wet_share = 0.02 + (0.95 - 0.6 * showery) * rng.beta(1.4, 1.5)
     excess = np.maximum(field + float(scipy.special.ndtri(wet_share)), 0)
     power = rng.uniform(0.9, 3.2 - 1.6 * wet_share) * excess ** rng.uniform(0.7, 1.15)
-    rates = log_uniform(rng, 0.12, 1.4) * np.expm1(6 * np.tanh(power / 6))
+    rates = log_uniform(rng, 0.15, 1.6) * np.expm1(6 * np.tanh(power / 6))
+    return np.asarray(rates / (1 + rates / log_uniform(rng, 2, 25)) ** 0.7)
+
+
+def _cores(rng: np.random.Generator, places: np.ndarray, grid: Sampling) -> np.ndarray:
+    """Factors that make the heaviest rain, which is in cells that are small and do not last."""
+    field = _cascade(rng, places, grid, log_uniform(rng, 25, 100), rng.uniform(0.8, 1.5))
+    convective = 1.5 * rng.beta(0.7, 1.5) * np.clip(field - rng.uniform(0.5, 1.5), 0, 1.5)
+    return np.asarray(np.exp(rng.uniform(0.15, 0.6) * field + convective - 0.15))
+
+
+def _as_measured(rng: np.random.Generator, rates: np.ndarray) -> np.ndarray:
     if rng.random() < 0.15:  # Clutter.
-        spots = rng.random(field.shape[1:]) < log_uniform(rng, 1e-4, 3e-3)
+        spots = rng.random(rates.shape[1:]) < log_uniform(rng, 1e-4, 3e-3)
         rates[:, spots] += log_uniform(rng, 0.2, 3) * rng.lognormal(0, 0.7, rates[:, spots].shape)
     if rng.random() < 0.15:  # Reflectivity is stored in steps.
         step = log_uniform(rng, 0.07, 0.5)
@@ -130,13 +142,15 @@ def _paths(
 
 
 def _cascade(
-    rng: np.random.Generator, places: np.ndarray, grid: Sampling, showery: float
-) -> Iterator[np.ndarray]:
-    """Normal fields with a broken power law for a spectrum, in which small things die soonest."""
+    rng: np.random.Generator, places: np.ndarray, grid: Sampling, outer: float, wide: float
+) -> np.ndarray:
+    """Normal fields that move with the wind, and in which small things die soonest.
+
+    Their power falls as the wavenumber to `-2 * wide` below the `outer` scale, then faster.
+    """
     frames, side = len(places), scipy.fft.next_fast_len(int(1.25 * places.shape[-1]), real=True)
     wind = (places[0] - places[-1]).mean((1, 2)) / max(frames - 1, 1)
-    outer, cell = log_uniform(rng, 200, 1200), log_uniform(rng, 8, 50)
-    wide, fine = 1.65 - 1.3 * showery, rng.uniform(1.6, 2.6)
+    cell, fine = log_uniform(rng, 8, min(50, outer / 2)), rng.uniform(1.6, 2.6)
 
     def power(number: np.ndarray) -> np.ndarray:
         return (number**2 + outer**-2) ** -wide * (1 + (cell * number) ** 2) ** (wide - fine)
@@ -150,13 +164,14 @@ def _cascade(
     variance[0, 0] = 2 * in_rings[rings < lowest / 2].sum()  # Whatever is larger than the grid.
     amplitude = np.sqrt(variance / (2 * in_rings.sum()))
     number[0, 0] = lowest / 3
-    life = log_uniform(rng, 12, 70) * (32 * number) ** -rng.uniform(0.55, 1.05)
+    life = log_uniform(rng, 14, 75) * (32 * number) ** -rng.uniform(0.55, 1.05)
     life = life * (log_uniform(rng, 1, 30) if rng.random() < 0.06 else 1) / grid.minutes
     # Large systems spread on one flank and die on the other, so they lag or stray from their cells.
     drift = rng.normal(0, 0.16, 2) * grid.minutes / grid.km - rng.beta(0.5, 1.5) * wind
     lag = (drift[0] * down + drift[1] * right) / (1 + (log_uniform(rng, 50, 200) * number) ** 2)
-    lives = life, np.minimum(log_uniform(rng, 0.08, 0.7) * life, 25 / grid.minutes)
-    return evolving(rng, amplitude, lives, np.exp(-2j * np.pi * lag), frames)
+    lives = life, np.minimum(log_uniform(rng, 0.08, 0.7) * life, 12 / grid.minutes)
+    fields = evolving(rng, amplitude, lives, np.exp(-2j * np.pi * lag), frames)
+    return np.stack(list(map(_wrapped, fields, places)))
 
 
 def _front(rng: np.random.Generator, places: np.ndarray, grid: Sampling) -> np.ndarray:
@@ -170,7 +185,7 @@ def _front(rng: np.random.Generator, places: np.ndarray, grid: Sampling) -> np.n
     across += rng.uniform(0, 0.5) * wave * np.sin(along / wave + rng.uniform(0, 7))
     across += rng.normal(0, 0.12) * minutes + rng.normal(0, 0.25 * size * grid.km)
     across /= np.where(across > 0, width, width * rng.uniform(0.15, 1)).astype(np.float32)
-    strength = 1 + np.tanh(minutes * rng.normal(0, 1 / 250))
+    strength = 1 + np.tanh(minutes * rng.normal(0, 1 / 500))
     return np.asarray(3 * strength / (1 + across**2) - 1.3)
 
 

@@ -42,14 +42,14 @@ def drawn_pairs(key: jax.Array, size: tuple[int, ...]) -> tuple[jax.Array, jax.A
 
 def usual_rate(frame: jax.Array) -> jax.Array:
     """`[N, 1]`. Errors are relative to it, or storms would drown out drizzle."""
-    return jnp.nan_to_num(to_rate(frame)).mean((1, 2, 3))[:, None] + 0.2
+    return jnp.nan_to_num(to_rate(frame)).mean((1, 2, 3))[:, None] + 0.05
 
 
 def deviance(mean: jax.Array, truth: jax.Array, usual: jax.Array) -> jax.Array:
     """The root of Poisson's. Like the squared error of the rate it is least at the mean rate."""
     miss = STEEPNESS * losses.miss(censored(mean, truth), truth)
     errors = (1 + to_rate(jnp.nan_to_num(truth))) * (jnp.expm1(miss) - miss)
-    return jnp.sqrt(errors.mean((2, 3)) / usual + 1e-3).mean()
+    return jnp.sqrt(errors.mean((2, 3)) / usual + 5e-4).mean()
 
 
 def crps(
