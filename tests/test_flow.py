@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage
 
 from bbjax.api.configs import load_settings
+from bbjax.config.keys import Settings
 from bbjax.datasets.rain.simulation import Rain
 from bbjax.datasets.scaling import Channel, Scale
 from bbjax.datasets.world import generators
@@ -16,7 +17,9 @@ from bbjax.models.flow import losses, planes
 from bbjax.models.flow.model import _noise
 from bbjax.models.flow.motion import estimate_motion
 from bbjax.models.flow.part import Part
+from bbjax.runs.folder import Run
 from bbjax.runs.predictor import Predictor
+from bbjax.runs.run_config import RunConfig
 from tests.helpers import drifting, untrained, weights_like
 
 
@@ -97,3 +100,15 @@ def test_a_field_may_leave_its_range_but_not_the_floor_on_which_it_rests():
     future = fields.predict_values(np.stack([4 * values[0] - 2, (values[1] - 0.5).clip(0)]), 1)
     assert future[0].min() < -0.5 and future[0].max() > 1 and future[1].min() == 0
     assert losses.censored(jnp.float32(-0.3), jnp.float32(-0.2)) == pytest.approx(-0.3)
+
+
+def test_the_command_that_began_a_nowcast_run_of_flow_resumes_it(tmp_path):
+    """The settings are those that the config `nowcast:tune` had while its model was `flow`."""
+    stored = load_settings("nowcast:tune", {"data.path": "radar"}).to_dict()
+    stored["model"] = load_settings("flow", {"model.ensemble": True}).model
+    stored["data"] |= {"source": "rain", "frames": 16, "train_videos": 3000, "test_videos": 200}
+    stored["train"] |= {"context": 4, "validation_videos": 32}
+    stored["eval"] |= {"context": 4}
+    run, stored = Run(tmp_path), Settings.from_dict(stored)
+    run.config.write_text(RunConfig(stored, (8, 8, 1)).to_json())
+    assert run.with_own_start(load_settings("nowcast:tune", {"data.path": "radar"})) == stored

@@ -126,7 +126,9 @@ class Run:
         """A stored run keeps its start, whatever the default has become, and its fitted steps."""
         if not self.config.exists():
             return settings
-        stored, train = self.read_config().settings, settings.train
+        stored = self.read_config().settings
+        settings = Settings.from_dict(migrate.resumed(stored.to_dict(), settings.to_dict()))
+        train = settings.train
         start = {k: stored.model[k] for k in _START if k in stored.model and k in settings.model}
         if train.minutes and train.minutes == stored.train.minutes:
             train = dataclasses.replace(train, **{k: getattr(stored.train, k) for k in FITTED})

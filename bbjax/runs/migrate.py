@@ -21,6 +21,20 @@ _ABSENT = {
 }
 # Keys that no longer exist, by section. None of them changed what a run learnt.
 _DROPPED = {"train": ("feed", "spectral", "graphs", "unroll", "pad_channels", "fold_pixels")}
+# What the config `nowcast` set otherwise while its model was `flow`.
+_NOWCAST_KEYS = {
+    "data": ("source", "frames", "train_videos", "validation_videos", "test_videos"),
+    "train": ("context", "learning_rate", "decay_fraction", "average", "validation_videos"),
+    "eval": ("context",),
+}
+
+
+def resumed(stored: Stored, given: Stored) -> Stored:
+    """The settings with which the command that began a run goes on with it."""
+    if (stored["model"]["name"], given["model"]["name"]) != ("flow", "nowcast"):
+        return given
+    kept = {s: given[s] | {k: stored[s][k] for k in keys} for s, keys in _NOWCAST_KEYS.items()}
+    return given | kept | {"model": stored["model"]}
 
 
 def config(stored: Stored) -> Stored:

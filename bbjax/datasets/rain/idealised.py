@@ -20,7 +20,7 @@ def idealised(rng: np.random.Generator, frames: int, size: int) -> np.ndarray:
         shapes = scipy.ndimage.map_coordinates(field, places, order=1, mode="mirror")
     else:
         shapes = np.ones(places.shape[1:], np.float32)
-    rates = peak * (shapes + (rng.random() < 0.15) * log_uniform(rng, 0.01, 0.5))
+    rates = np.asarray(peak * (shapes + (rng.random() < 0.15) * log_uniform(rng, 0.01, 0.5)))
     if rng.random() < 0.15:
         rates *= np.exp(log_uniform(rng, 0.003, 0.1) * rng.standard_normal(rates.shape, np.float32))
     return np.where(rates < log_uniform(rng, 0.001, 0.2), 0, rates)

@@ -132,13 +132,14 @@ def _paths(
     eddy = rng.uniform(0.1, 1) * (0.06 + 0.15 * speed) * min(1, 8 / grid.minutes)
     places = grid.km * np.indices((size, size), np.float32)
     for angle, phase in rng.uniform(0, 2 * np.pi, (5, 2)):
-        normal = np.float32([np.sin(angle), np.cos(angle)]).reshape(2, 1, 1)
+        normal = np.array([np.sin(angle), np.cos(angle)], np.float32).reshape(2, 1, 1)
         wave = np.cos((normal * places).sum(0) / log_uniform(rng, 15, 150) + float(phase))
         wind = wind + 0.7 * eddy * wave * np.stack([normal[1], -normal[0]])
     pixels = grid.minutes / grid.km
     gusts = rng.normal(0, 0.25 * eddy * (grid.minutes / 5) ** 0.5, (frames, 2, 1, 1)).cumsum(0)
     astray = (gusts - gusts.mean(0)).cumsum(0)
-    return np.asarray(upstream(np.float32(pixels * wind), frames) + pixels * astray, np.float32)
+    path = upstream((pixels * wind).astype(np.float32), frames)
+    return np.asarray(path + pixels * astray, np.float32)
 
 
 def _cascade(

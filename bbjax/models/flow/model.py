@@ -123,7 +123,7 @@ class Flow(Model):
         floor = jnp.where(jnp.nanmin(context, (1, 2, 3), keepdims=True) == 0, 0, -jnp.inf)
         return scene, floor, 0 * scene.velocity[:, :2], jnp.zeros(()), None
 
-    def read_member(self, context: jax.Array, key: jax.Array) -> Carry:
+    def read_member(self, context: jax.Array, key: jax.Array, *inputs: jax.Array) -> Carry:
         draws = key[None], part_of(self, context.shape)
         return *self.read(context, key)[:-1], draws if self.ensemble else None
 

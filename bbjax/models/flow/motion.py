@@ -59,7 +59,7 @@ def best_match(cells: jax.Array, seen: jax.Array, ages: jax.Array, reach: jax.Ar
     floor = 0.15 * after[:, :1, :1] + _TINY  # A small overlap matches well by chance.
     correlation = shared / (jnp.sqrt(jnp.abs(after * before)) + floor)
     shifts = np.stack(np.meshgrid(*(np.fft.fftfreq(n, 1 / n) for n in size), indexing="ij"), -1)
-    shifts = np.float32(shifts.reshape(-1, 2))
+    shifts = shifts.reshape(-1, 2).astype(np.float32)
     cost = 0.1 * np.square(shifts).sum(1)[None] / (gap * reach[:, None]) ** 2
     return jnp.asarray(shifts)[(correlation.reshape(len(cells), -1) - cost).argmax(1)] / gap
 

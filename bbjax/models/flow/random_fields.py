@@ -11,7 +11,7 @@ SCALES = ((0.5, 3.0), (1.2, 5.0), (3.0, 9.0), (8.0, 16.0))
 
 
 def random_fields(
-    key: jax.Array, time: jax.Array, shape: tuple[int, ...], window: tuple[jax.Array, jax.Array]
+    key: jax.Array, time: jax.Array, shape: tuple[int, ...], window: list[jax.Array]
 ) -> jax.Array:
     """`[scales, C, h, w]` at this frame, each of variance 1 away from the edges.
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 SPACINGS = (1.5, 3.0, 6.5, 14.0, 32.0, 80.0)  # Of each octave's lattice, in pixels.
-_ODD = np.uint32([0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D, 0x27D4EB2F])
+_ODD = np.array([0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D, 0x27D4EB2F], np.uint32)
 
 
 def octaves(
