@@ -2,7 +2,7 @@
 
     bbjax train --config=flow:quick --config.data.path=street.mp4    # 5 minutes of one core
 
-With no path it learns simulated rain. docs/flow.md has the scores.
+With no path it learns simulated rain. docs/benchmarks.md has the scores.
 """
 
 from ml_collections import ConfigDict

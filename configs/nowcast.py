@@ -3,7 +3,7 @@
     bbjax train --config=nowcast                                  # 30 minutes of one core
     bbjax train --config=nowcast:tune --config.data.path=radar    # fine-tunes the shipped weights
 
-docs/flow.md has the scores.
+docs/benchmarks.md has the scores.
 """
 
 import numpy as np

@@ -201,6 +201,7 @@ def test_the_reference_has_every_config_key_and_no_other():
     text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     settings = [load_settings(name) for name in bundled_configs()]
     settings += [load_settings("steady", {"data.source": name}) for name in BUILT_IN]
+    settings.append(load_settings(bbjax.base_config(bbjax.next_frame(bbjax.Conv(1, 3)))))
     keys = {key for one in settings for key in one.flat() if "." in key}
     tables = text[text.index("## Config keys") : text.index("## A run's folder")]
     assert set(re.findall(r"`((?:data|train|eval|model)\.\w+)`", tables)) == keys

@@ -1,6 +1,6 @@
 """`flow`: moves the last frame along its motion, then corrects it scale by scale.
 
-It starts as a copy of the last frame. docs/flow.md has the design and the scores.
+It starts as a copy of the last frame. docs/models.md has the design.
 """
 
 import functools

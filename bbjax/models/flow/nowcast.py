@@ -1,7 +1,7 @@
 """`nowcast`: moves rain along its motion, and gives each pixel's mean and distribution.
 
 A member is that distribution's quantile at a smooth noise, so all members share one pass of the
-networks. docs/flow.md has the design and the scores.
+networks. docs/models.md has the design.
 """
 
 from typing import Any
