@@ -73,7 +73,7 @@ def test_an_ordinary_flax_model_trains_on_arrays_and_logs_its_figures(trained):
     assert [row["twice"] for row in seen] == pytest.approx([2 * row["loss"] for row in seen])
     assert [row["updates"] for row in seen] == [0.5, 2.5, 4.5, 6.5, 8.5, 10.5]
     assert np.abs(run.model.variables["batch_stats"]["cell"]["BatchNorm_0"]["mean"]).max() > 0.01
-    assert run.results["protocol"]["balls"] is None and run.results["name"] == "Ordinary"
+    assert "balls" not in run.results["protocol"] and run.results["name"] == "Ordinary"
 
 
 def test_dropout_differs_at_each_step_of_a_rollout():

@@ -70,7 +70,7 @@ def test_a_video_depends_on_its_number_alone_and_draws_from_the_ranges():
 def test_unequal_balls_are_found_even_where_they_touch(name):
     states = states_of(suite.WORLDS[name]())
     frames, true = states["frames"] / 255, states["positions"]
-    assert ArenaMetrics(60).kept(frames, states)["right_count"].mean() > 0.99
+    assert ArenaMetrics(60).statistics(frames, states)["right_count"].mean() > 0.99
     found = match(true, discs_in(frames, np.zeros((12, 60), bool))[..., :2])
     assert 6 * np.nanmean(np.linalg.norm(found - true, axis=-1)) < 0.2
 
@@ -92,7 +92,7 @@ def test_a_pass_counts_only_if_the_ball_was_known_hidden_and_untouched():
     def came_out(predicted, context):
         facts = {k: v[:, context:] for k, v in measures.facts(frames, states).items()}
         scores = measures.score(predicted[:, context:], frames[:, context:], facts)
-        found = measures.summarise(scores, True).get("came_out", {})
+        found = measures.summarise(scores, True, 1).get("came_out", {})
         return found.get("mean"), found.get("of"), scores["position_error counts"][1, 12 - context]
 
     assert came_out(frames, 10) == (1, 1, 0)
