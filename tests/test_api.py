@@ -106,7 +106,8 @@ def test_a_run_is_scored_again_alike_and_knows_its_arrays(trained):
 def test_a_run_shows_its_scores_and_an_animation(trained):
     page = trained[0]._repr_html_()
     mse = trained[0].results["rollout"]["mse_per_pixel"]["mean"]
-    assert f"<td>{mse:.3g}" in page and "4-step gap" in page and "data:image/gif" in page
+    assert f"<td>{mse:.3g}" in page and "mean gap over steps 1 to 4" in page
+    assert "data:image/gif" in page
 
 
 def test_off_balls_a_report_has_neither_the_papers_unit_nor_advice_for_lstms(trained, caplog):
@@ -114,6 +115,7 @@ def test_off_balls_a_report_has_neither_the_papers_unit_nor_advice_for_lstms(tra
     assert "paper" not in page and "Cenzato" not in page and "centroid" not in page
     bbjax.evaluate(trained[0].model, data=VIDEOS)
     assert "copy of the last frame" in caplog.text and "LSTM" not in caplog.text
+    assert "1 in the long run" in caplog.text  # One warning does not hide the other.
 
 
 def test_a_function_gets_the_protocol_and_cannot_reach_the_truth(tmp_path, trained):

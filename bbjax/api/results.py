@@ -117,9 +117,9 @@ def results_of(
     scores = json.loads(to_json(scores))
     if failed := failures(scores):
         log.warning(failed)
-    elif scores["stuck_on_black"]:
+    if scores["stuck_on_black"]:
         log.warning(STUCK_ON_BLACK + advice)
-    elif not beats_persistence(scores):
+    elif not (scores["one_step"]["failed_videos"] or beats_persistence(scores)):
         log.warning(BEHIND_PERSISTENCE + advice)
     results = {"format_version": FORMAT_VERSION, "name": settings.name} | scores | record
     results |= {"seed": settings.seed, "parameters": parameters, "versions": versions()}
