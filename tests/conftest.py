@@ -3,12 +3,16 @@ import json
 import os
 
 import jax
+import numpy as np
 import pytest
+import xarray as xr
+from filelock import FileLock
 
 import bbjax
 from bbjax import api
-from bbjax.main import main
-from tests.helpers import FIXTURES, TINY
+from bbjax.datasets.scaling import Scale
+from bbjax.main import keep_freed_memory, main
+from tests.helpers import FIXTURES, RAIN, TINY, exported_drift
 
 # Compiling is most of the tests' time. The environment passes this on to their subprocesses.
 QUICK_TO_COMPILE = [
@@ -22,18 +26,29 @@ os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
+keep_freed_memory()
+gc.set_threshold(50_000)  # Both as the command has them.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now is never garbage.
 
 
 def pytest_sessionfinish():
     gc.freeze()  # Pytest would spend seconds on collecting JAX's traces, just before it exits.
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_caches(tmp_path_factory):
-    """Keeps datasets and compiled programs out of the home folder, and shares them among tests."""
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A folder that all of xdist's workers see."""
     root = tmp_path_factory.getbasetemp()
-    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
-    os.environ.update(TFDS_DATA_DIR=str(root / "tfds"), XDG_CACHE_HOME=str(root / "cache"))
+    return root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(shared):
+    """Keeps datasets and compiled programs out of the home folder, and shares them among tests."""
+    os.environ.update(TFDS_DATA_DIR=str(shared / "tfds"), XDG_CACHE_HOME=str(shared / "cache"))
     api.keep_compiled_programs()
 
 
@@ -49,12 +64,11 @@ def balls():
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+def cli(capsys, in_an_empty_folder):
     """Runs a command in this process, in an empty folder, and returns what it printed.
 
     The report that ends `train` and `eval` is most of a tiny run's time, so it is drawn on request.
     """
-    monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0, report=False):
         capsys.readouterr()
@@ -81,8 +95,30 @@ def refusal(cli):
 
 
 @pytest.fixture(scope="session")
-def tiny_run(tmp_path_factory):
+def tiny_run(shared):
     """A finished run. Copy it before changing it."""
-    folder = tmp_path_factory.mktemp("tiny") / "run"
-    assert main([*TINY, f"--workdir={folder}"]) == 0
+    folder = shared / "tiny" / "run"
+    with FileLock(shared / "tiny.lock"):
+        if not (folder / "report/index.html").exists():
+            assert main([*TINY, f"--workdir={folder}"]) == 0
     return folder
+
+
+@pytest.fixture
+def forecast(cli):
+    """Runs `predict` with `Drift`, and returns its file or its line of error."""
+
+    def run(source, *flags, scale=None, output="next.nc", status=0, **keys):
+        model = exported_drift("model.npz", scale or Scale(RAIN), **keys)
+        files = f"--model={model}", f"--input={source}", f"--output={output}"
+        printed = cli("predict", *files, "--horizon=2", *flags, status=status).err
+        if status:
+            return printed.splitlines()[-1]
+        return xr.load_dataset(output) if output.endswith(".nc") else np.load(output)
+
+    return run
+
+
+@pytest.fixture
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -11,6 +9,7 @@ import xarray as xr
 import bbjax
 from bbjax.api.configs import load_settings
 from bbjax.datasets.opening import open_dataset
+from bbjax.datasets.scaling import Channel
 from bbjax.models import build_model
 from bbjax.runs import RunConfig
 from bbjax.runs.trained import Trained
@@ -18,7 +17,6 @@ from bbjax.training.step import fresh_variables
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
-BBJAX = [sys.executable, "-m", "bbjax.main"]
 EARLIER = ("rtrbm", "dtsbn", "pgn")
 CONFIGS = ("lstm", "convlstm", "seq2seq", "multi_decoder", "seq2seq_lstm", "bottleneck", "steady")
 CONFIGS += EARLIER
@@ -28,6 +26,8 @@ def flags(**sections):
     """`train={"steps": 3}` as `--config.train.steps=3`."""
     return [f"--config.{s}.{k}={v}" for s, values in sections.items() for k, v in values.items()]
 
+
+RAIN = (Channel("rain", "mm/h", 0, 200, 0.5),)
 
 # A run of a second or two that still uses every kind of state: randomness, momentum, an average.
 TINY = [
@@ -41,13 +41,8 @@ TINY = [
 ]
 TINY_KEYS = dict(flag.removeprefix("--config.").split("=") for flag in TINY[1:])
 
-HUNG_SECONDS = 600  # Only a guard against a hang, so it allows for a slow machine.
-
-
-def in_new_process(*arguments, **options):
-    """Runs `train` or `eval`, but for the report at its end."""
-    command = [*BBJAX, *map(str, arguments), "--noreport"]
-    return subprocess.run(command, capture_output=True, text=True, timeout=HUNG_SECONDS, **options)
+SMALL = {"data.size": 12, "data.source": "simulate", "eval.context": 4, "eval.horizon": 4}
+SMALL |= {"eval.window_stride": 40, "eval.long_videos": 4, "eval.long_steps": 4}
 
 
 def untrained(config, frame_shape, overrides=None):
@@ -167,3 +162,20 @@ def rain(frames=6, side=16, unit="mm/h"):
     values = np.stack([np.roll(first, time, 1) for time in range(frames)])
     dataset = weather(frames, side).drop_vars("temperature")
     return dataset.assign(rain=(("time", "y", "x"), values, {"units": unit}))
+
+
+def saved(dataset, name="a.nc", **options):
+    Path(name).parent.mkdir(exist_ok=True)
+    dataset.to_netcdf(name, **options)
+    return name
+
+
+def stamps(times):
+    return [str(time)[:16].replace("T", " ") for time in np.ravel(times)]
+
+
+RAIN_AHEAD = rain(8).rain[6:]  # What `Drift` makes of `rain()`.
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)

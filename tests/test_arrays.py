@@ -8,7 +8,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from PIL import Image
 from scipy.io import savemat
 from scipy.ndimage import gaussian_filter
 
@@ -17,9 +16,16 @@ from bbjax.datasets.io.reader import read_videos
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.errors import UserError
 from tests.helpers import drifting
+from tests.video_files import (
+    BALLS,
+    VIDEO,
+    assert_reads_as,
+    save,
+)
 
-BALLS = bbjax.simulate(12, 20, size=64).frames
-VIDEO = to_bytes(BALLS[:1, :12])
+pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+
+
 ENCODINGS = [
     lambda video: video,
     lambda video: video.astype(np.uint16) * 257,
@@ -28,35 +34,6 @@ ENCODINGS = [
     lambda video: video.astype(">f4"),
     lambda video: (video / 127.5 - 1).astype(np.float32),
 ]
-
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def save(path, array, **others):
-    if path.suffix == ".npy":
-        np.save(path, array)
-    elif path.suffix == ".npz":
-        np.savez_compressed(path, video=array, **others)
-    elif path.suffix == ".mat":
-        savemat(path, {"video": array, **others})
-    else:
-        with h5py.File(path, "w") as file:
-            file.update({"group/video": array, **others})
-    return path
-
-
-def save_frames(folder, video, suffixes=(".png",)):
-    folder.mkdir(parents=True)
-    for index, frame in enumerate(video):
-        Image.fromarray(frame.squeeze()).save(folder / f"{index}{suffixes[index % len(suffixes)]}")
-    return folder
-
-
-def assert_reads_as(path, expected, **options):
-    np.testing.assert_allclose(read_videos(path, **options).read(), expected / 255, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -11,7 +11,7 @@ from PIL import Image
 from bbjax.datasets.io.writer import Piece, write_videos
 from bbjax.errors import UserError
 from tests.helpers import TINY, drifting
-from tests.test_arrays import save, save_frames
+from tests.video_files import save, save_frames
 
 VIDEO = drifting(1, 30, 16, 16, 1)
 

@@ -1,11 +1,10 @@
 """Simulated devices, and two processes on this machine, against one device."""
 
+import contextlib
 import os
 import signal
 import socket
 import subprocess
-import sys
-import time
 from unittest import mock
 
 import jax
@@ -16,8 +15,6 @@ import bbjax
 from bbjax.config.keys import TrainSettings
 from bbjax.training import devices
 from tests.helpers import (
-    BBJAX,
-    HUNG_SECONDS,
     ROOT,
     TINY,
     assert_close,
@@ -25,19 +22,20 @@ from tests.helpers import (
     results,
     rows,
 )
+from tests.processes import Process
 
 FOUR = flags(train={"batch_size": 4})
 # It draws noise and keeps running statistics, so no device can work alone.
 SAMPLER = ["--config=dtsbn:smoke", *(flag for flag in TINY if ".data." in flag or ".eval." in flag)]
 SAMPLER += flags(train={"context": 4, "horizon": 4, "accumulate": 2})
 
-
-def on_devices(count, *arguments):
-    """With the videos kept on the devices, as a GPU keeps them."""
-    code = "import bbjax.main, bbjax.training.pipeline as p; p._fits = lambda *_: True\n"
-    command = [sys.executable, "-c", code + "exit(bbjax.main.main())", *arguments, "--noreport"]
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(count)}
-    return subprocess.run(command, capture_output=True, text=True, timeout=HUNG_SECONDS, env=env)
+# With the videos kept on the devices, as a GPU keeps them.
+ON_THREE_DEVICES = """
+from bbjax.training import pipeline
+pipeline._fits = lambda *_: True
+jax.config.update("jax_num_cpu_devices", 3)
+raise SystemExit(main())
+"""
 
 
 def free_address():
@@ -46,13 +44,11 @@ def free_address():
         return f"127.0.0.1:{free.getsockname()[1]}"
 
 
+@contextlib.contextmanager
 def two_processes(*arguments):
-    shared = [f"--coordinator={free_address()}", "--processes=2"]
-    commands = (
-        [*BBJAX, *arguments, *shared, f"--process-id={number}", "--noreport"] for number in (0, 1)
-    )
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return [subprocess.Popen(command, **pipes) for command in commands]
+    shared = [*arguments, f"--coordinator={free_address()}", "--processes=2", "--noreport"]
+    with Process(*shared, "--process-id=0") as first, Process(*shared, "--process-id=1") as second:
+        yield first, second
 
 
 def assert_same_run(found, expected):
@@ -65,9 +61,8 @@ def assert_same_run(found, expected):
 def test_two_of_three_devices_learn_what_one_does_and_one_resumes_it(run, cli, tmp_path):
     cli(*run, *FOUR, "--workdir=one", "--config.train.steps=18", "--config.train.decay_fraction=0")
     shared = [*run, *FOUR, "--workdir=two", "--config.train.decay_fraction=0"]
-    done = on_devices(3, *shared)
-    assert done.returncode == 0, done.stderr
-    assert "so 2 of them train. To use all, set train.batch_size=6." in done.stderr
+    printed = Process(*shared, "--noreport", code=ON_THREE_DEVICES).finish()
+    assert "so 2 of them train. To use all, set train.batch_size=6." in printed
     assert results(tmp_path / "two")["devices"] == 2
     assert "from step 12" in cli(*shared, "--config.train.steps=18").err
     assert_same_run(tmp_path / "two", tmp_path / "one")
@@ -120,18 +115,14 @@ def test_two_processes_resume_one_devices_run_stop_together_and_finish_it(cli, t
     run = [*TINY, *flags(train={"checkpoint_every": 100, "log_every": 10})]
     cli(*run, "--workdir=one", "--config.train.steps=200")
     cli(*run, "--workdir=two", "--config.train.steps=100")
-    first, second = two_processes(*run, "--workdir=two", "--config.train.steps=200")
-    while len(rows(tmp_path / "two")) < 11:
-        assert first.poll() is None, first.stdout.read()
-        time.sleep(0.002)
-    second.send_signal(signal.SIGTERM)
-    assert "Stopped and saved" in first.communicate(timeout=HUNG_SECONDS)[0]
-    second.communicate(timeout=HUNG_SECONDS)
-    assert first.returncode == second.returncode == 128 + signal.SIGTERM
+    with two_processes(*run, "--workdir=two", "--config.train.steps=200") as (first, second):
+        first.run_until(lambda: len(rows(tmp_path / "two")) >= 11)
+        second.send(signal.SIGTERM)
+        assert "Stopped and saved" in first.finish(128 + signal.SIGTERM)
+        second.finish(128 + signal.SIGTERM)
 
-    processes = two_processes(*run, "--workdir=two", "--config.train.steps=200")
-    printed = [process.communicate(timeout=HUNG_SECONDS)[0] for process in processes]
-    assert [process.returncode for process in processes] == [0, 0], printed
+    with two_processes(*run, "--workdir=two", "--config.train.steps=200") as processes:
+        printed = [process.finish() for process in processes]
     assert ["Step 200" in text or "Results" in text for text in printed] == [True, False]
     assert results(tmp_path / "two")["devices"] == 2
     assert_same_run(tmp_path / "two", tmp_path / "one")
@@ -145,7 +136,7 @@ signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
 join_cluster({free_address()!r}, 1, 0)
 signal.raise_signal(signal.SIGTERM)
 """
-    assert subprocess.run([sys.executable, "-c", code], timeout=HUNG_SECONDS).returncode == 7
+    Process(code=code).finish(7)
 
 
 @pytest.mark.parametrize(

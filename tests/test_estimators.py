@@ -17,6 +17,7 @@ from bbjax.runs.predictor import Predictor
 from tests.helpers import shaken
 
 KEY = jax.random.key(0)
+
 SHAPE = (1, 3, 1)
 VIDEO = jnp.array([[1.0, 0, 1], [0, 1, 1], [1, 1, 0]])
 

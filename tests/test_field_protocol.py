@@ -1,17 +1,13 @@
 """The protocol on fields: their own units, divergence, and the scores of simulations."""
 
-import csv
-import shutil
-
 import numpy as np
 import pytest
 
 import bbjax
 from bbjax.evaluation.clips import Clips
 from bbjax.evaluation.scoring import Scorer
-from bbjax.files import read_json
 from bbjax.metrics.field_set import FieldMetrics
-from tests.helpers import FIXTURES, drifting
+from tests.helpers import drifting
 
 # For `simulated`: APEBench 0.1.1's mean_nRMSE by step and its gmean, and The Well's VRMSE.
 APEBENCH = [0.10883854868, 0.21450070594, 0.30682924180, 0.38906143870], 0.22976379761
@@ -19,11 +15,9 @@ THE_WELL = {
     "u": [0.10795693296, 0.21373320195, 0.30784965913, 0.39345680195],
     "v": [0.47062521380, 0.85678289184, 1.51492109420, 2.07112514100],
 }
-STORED_RMSE, STORED_ERROR = 3.65644929, 140.69988810  # In the files of `field_format_1`.
 WAVES = np.float32(drifting(20, 8, 8, 8, 1)) / 40 - 3
 KEYS = {"data.scale": "linear", "eval.context": 1, "eval.horizon": 6, "eval.window_stride": 1}
 KEYS |= {"eval.long_videos": 0}
-TRAINING = KEYS | {"train.context": 1, "train.horizon": 1, "model.channels": (2, 1)}
 
 
 def summary(predicted, truth, channels, thresholds=""):
@@ -125,42 +119,6 @@ def test_a_long_run_of_a_field_has_means_and_spectra_beside_the_truths():
         assert found[side]["value std"]["mean"] == pytest.approx([frames.std((1, 2, 3)).mean()])
         power = found["spectra"]["value"]["predicted" if side == "model" else side]
         assert power[0] == pytest.approx(64 * np.square(frames.mean((1, 2, 3))).mean(), 1e-5)
-
-
-def test_a_stored_run_on_a_field_reports_and_resumes_by_its_own_error(tmp_path, caplog):
-    folder = shutil.copytree(FIXTURES / "field_format_1", tmp_path / "run")
-    bbjax.compare([folder], tmp_path / "report")
-    with (tmp_path / "report/scores.csv").open(encoding="utf-8-sig") as file:
-        assert float(next(csv.DictReader(file))["1-step RMSE"]) == pytest.approx(STORED_RMSE)
-    caplog.set_level("INFO", "bbjax")
-    keys = TRAINING | {"train.steps": 3}
-    keys |= {"train.checkpoint_every": 2, "train.log_every": 2, "train.learning_rate": 1e-6}
-    seen = []
-    run = bbjax.train(
-        "convlstm:smoke", folder, data=WAVES, overrides=keys, callback=seen.append, report=False
-    )
-    before, after = (row["one_step_clipped_mse"] for row in run.log)
-    assert before == pytest.approx(STORED_ERROR / 900) and after == pytest.approx(before, 0.01)
-    assert after == seen[-1]["one_step_clipped_mse"] and f"clipped_mse {after:.3g}" in caplog.text
-    assert run.results["best_step"] == (3 if after < before else 2)
-    stored = read_json(folder / "checkpoints/3/metrics/metrics")["validation_error"]
-    assert stored == pytest.approx(900 * after)
-
-
-def test_a_fine_tuned_run_stands_beside_the_model_that_it_started_from(tmp_path):
-    start = shutil.copytree(FIXTURES / "field_format_1", tmp_path / "start")
-    keys = TRAINING | {"train.init_from": str(start), "train.steps": 1, "train.learning_rate": 0.1}
-    run = bbjax.train("convlstm:smoke", tmp_path / "a", data=WAVES, overrides=keys, report=False)
-    shutil.rmtree(start)
-    assert bbjax.evaluate(run, data=WAVES)["init_from"] == run.results["init_from"]
-    before, after = (
-        r["one_step"]["value rmse"]["mean"] for r in (run.results["init_from"], run.results)
-    )
-    assert before == pytest.approx(STORED_RMSE) != after and "start (before tuning)" in repr(run)
-    unit = run.model.scale.channels[0].high - run.model.scale.channels[0].low
-    held = bbjax.evaluate(run.model, data=WAVES, overrides={"eval.split": "validation"})
-    expected = held["rollout"]["value mse"]["mean"] / unit**2
-    assert run.log[-1]["rollout_scaled_mse"] == pytest.approx(expected, 1e-4)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

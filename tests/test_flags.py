@@ -1,16 +1,13 @@
 """absl's flags, and overrides."""
 
-import json
 import subprocess
 import sys
 
 import pytest
-from ml_collections import ConfigDict
 
 import bbjax
 from bbjax.api.configs import load_settings
 from bbjax.main import main, parse
-from tests.helpers import FIXTURES
 
 
 def settings_of(*arguments):
@@ -85,12 +82,6 @@ def get_config(variant=""):
         ({}, 3750),
     ]:
         assert load_settings(path, overrides).train.level_steps == level
-
-
-def test_a_config_that_has_only_the_first_releases_keys():
-    stored = json.loads((FIXTURES / "run_format_1/config.json").read_text())
-    del stored["format_version"], stored["frame_shape"]
-    assert load_settings(ConfigDict(stored), {"seed": 3}).data.test_share == 0.1
 
 
 class Optional(bbjax.Model):

@@ -27,8 +27,19 @@ from bbjax.training.gradient import make_gradient
 from bbjax.training.pipeline import make_pipeline
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_state
-from tests.helpers import TINY, assert_close, drifting, flags, rows, shaken, untrained, weights_like
-from tests.test_layers import KEY, normal
+from tests.helpers import (
+    TINY,
+    assert_close,
+    drifting,
+    flags,
+    normal,
+    rows,
+    shaken,
+    untrained,
+    weights_like,
+)
+
+KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize(

@@ -19,12 +19,9 @@ from bbjax.nn.cells import LSTMCell, Stack
 from bbjax.nn.convolution import convolve, plain_convolution
 from bbjax.nn.patches import depth_to_space, space_to_depth
 from bbjax.nn.rollout import rollout
+from tests.helpers import normal
 
 KEY = jax.random.key(0)
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 @pytest.mark.parametrize(

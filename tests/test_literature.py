@@ -15,8 +15,9 @@ from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_variables
-from tests.helpers import assert_close, drifting, shaken, untrained
-from tests.test_layers import KEY, normal
+from tests.helpers import assert_close, drifting, normal, shaken, untrained
+
+KEY = jax.random.key(0)
 
 
 def conv(x, layer, dilation=1):

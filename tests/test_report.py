@@ -18,7 +18,8 @@ from bbjax.report.exports import as_csv, as_latex
 from bbjax.report.findings import scope
 from bbjax.report.tables import headline_table
 from bbjax.runs import migrate
-from tests.helpers import FIXTURES, HUNG_SECONDS, ROOT, results
+from tests.helpers import FIXTURES, ROOT, results
+from tests.processes import HUNG_SECONDS
 
 ROWS = [
     ["=a_b, 5% & \\x", number(1.23456789, error=0.15678), number(1000, ",")],

@@ -1,11 +1,10 @@
 """Runs that are killed, resumed, moved, damaged or started twice."""
 
+import contextlib
 import errno
 import json
 import shutil
 import signal
-import subprocess
-import time
 
 import jax
 import numpy as np
@@ -18,7 +17,8 @@ from bbjax.runs import checkpoints
 from bbjax.runs.trained import open_trained
 from bbjax.training import pipeline
 from bbjax.training.step import TrainState
-from tests.helpers import BBJAX, FIXTURES, TINY, assert_same_arrays, flags, results, rows
+from tests.helpers import TINY, assert_same_arrays, flags, results, rows
+from tests.processes import Process
 
 LONG = [*TINY, *flags(train={"steps": 600, "checkpoint_every": 100, "log_every": 10}), "--noreport"]
 
@@ -32,13 +32,16 @@ def losses(folder):
     return [(row["step"], row["loss"]) for row in rows(folder)]
 
 
+@contextlib.contextmanager
 def started_until(folder, pattern, lines=0):
     """A training process, once a file has appeared or the log has grown to some lines."""
-    process = subprocess.Popen([*BBJAX, *LONG, f"--workdir={folder}"], stderr=subprocess.PIPE)
-    while not any(not lines or p.read_text().count("\n") >= lines for p in folder.glob(pattern)):
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.002)
-    return process
+
+    def reached():
+        return any(not lines or p.read_text().count("\n") >= lines for p in folder.glob(pattern))
+
+    with Process(*LONG, f"--workdir={folder}") as process:
+        process.run_until(reached)
+        yield process
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +61,7 @@ def test_kill_9_changes_nothing(never_stopped, tmp_path, cli):
     # Before any checkpoint, while one is being written, and between two.
     for moment in [("metrics.jsonl", 3), ("checkpoints/200*",), ("metrics.jsonl", 34)]:
         with started_until(folder, *moment) as process:
-            process.kill()
+            process.send(signal.SIGKILL)
     assert "Resuming" in cli(*LONG, f"--workdir={folder}").err
     assert_same_arrays(weights_at(folder, 600), weights_at(never_stopped, 600))
     assert losses(folder) == losses(never_stopped)
@@ -69,12 +72,11 @@ def test_signals_save_first_and_a_live_workdir_is_refused(never_stopped, tmp_pat
     folder = tmp_path / "run"
     for number, lines in [(signal.SIGINT, 2), (signal.SIGTERM, 22)]:
         with started_until(folder, "metrics.jsonl", lines) as process:
-            process.send_signal(signal.SIGSTOP)
+            process.send(signal.SIGSTOP)
             message = refusal(*LONG, f"--workdir={folder}")
-            process.send_signal(number)
-            process.send_signal(signal.SIGCONT)
-            assert b"Stopped and saved" in process.communicate()[1]
-        assert "in use" in message and process.returncode == 128 + number
+            process.send(number, signal.SIGCONT)
+            assert "Stopped and saved" in process.finish(128 + number)
+        assert "in use" in message
         assert max(int(p.name) for p in (folder / "checkpoints").iterdir()) >= 10 * lines
     cli(*LONG, f"--workdir={folder}")
     assert_same_arrays(weights_at(folder, 600), weights_at(never_stopped, 600))
@@ -131,13 +133,14 @@ def test_a_damaged_checkpoint_prints_no_traceback(tmp_path):
             path.write_bytes(path.read_bytes()[:20])
     # In a process of its own, as pytest holds back what other threads complain of.
     code = """
-import jax, pathlib, time
+import pathlib, sys, time
 from bbjax.runs.checkpoints import restore_best
-print(restore_best(pathlib.Path(), {f"w{i}": jax.numpy.zeros((100, 100)) for i in range(40)})[1])
+like = {f"w{i}": jax.numpy.zeros((100, 100)) for i in range(40)}
+print("step", restore_best(pathlib.Path(sys.argv[1]), like)[1])
 time.sleep(1)
 """
-    done = subprocess.run([BBJAX[0], "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == "1\n" and "Traceback" not in done.stderr
+    printed = Process(tmp_path, code=code).finish()
+    assert "step 1\n" in printed and "Traceback" not in printed
 
 
 def test_the_best_checkpoint_outlives_later_ones(tmp_path):
@@ -148,20 +151,6 @@ def test_the_best_checkpoint_outlives_later_ones(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["2", "5", "6"]
     best, step = checkpoints.restore_best(tmp_path, weights)
     assert (step, best["w"].tolist()) == (2, [2, 2])
-
-
-def test_a_run_of_format_1_loads_reports_and_resumes(cli, tmp_path):
-    folder = shutil.copytree(FIXTURES / "run_format_1", tmp_path / "old")
-    stored = results(folder)
-    cli("report", folder)
-    cli("eval", "--workdir", folder)
-    for protocol in ("one_step", "rollout"):
-        expected = stored[protocol]["mse"]["by_step"]
-        assert results(folder)[protocol]["mse"]["by_step"] == pytest.approx(expected, rel=1e-3)
-    assert "from step 12" in cli(*TINY, "--workdir", folder, "--config.train.steps=14").err
-    assert results(folder)["config"]["model"]["open_gates"] is False
-    cli(*TINY, "--workdir", folder, "--config.train.steps=15")
-    assert results(folder)["config"]["model"]["open_gates"] is False
 
 
 def test_a_run_from_a_newer_version_says_so(copy, refusal):

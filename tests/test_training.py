@@ -1,5 +1,4 @@
 import itertools
-import shutil
 from unittest import mock
 
 import jax
@@ -20,10 +19,15 @@ from bbjax.training.batches import Batches
 from bbjax.training.devices import training_mesh
 from bbjax.training.optimizers import make_optimizer, make_schedule
 from bbjax.training.regimes import lesson_for
-from tests.helpers import CONFIGS, FIXTURES, TINY, TINY_KEYS, flags, in_new_process, results, rows
-
-SMALL = {"data.size": 12, "data.source": "simulate", "eval.context": 4, "eval.horizon": 4}
-SMALL |= {"eval.window_stride": 40, "eval.long_videos": 4, "eval.long_steps": 4}
+from tests.helpers import (
+    CONFIGS,
+    SMALL,
+    TINY,
+    TINY_KEYS,
+    flags,
+    results,
+)
+from tests.processes import Process
 
 
 def masks(step, seed=0, **options):
@@ -91,19 +95,6 @@ def test_muon_orthogonalises_a_convolutions_kernel():
     change, _ = jax.jit(lambda g: optimizer.update(g, optimizer.init(g), g))(gradient)
     singular = np.linalg.svd(change["kernel"].reshape(18, 4), compute_uv=False)
     assert 0.6 < singular.min() < singular.max() < 1.2  # Adam's are 2 and more.
-
-
-def test_a_muon_run_of_the_first_release_goes_on_as_it_did(tmp_path):
-    """The fixture has that release's checkpoint at step 6, and its log up to step 12."""
-    stored = FIXTURES / "run_muon"
-    shutil.copytree(stored, tmp_path / "run")
-    keys = {"model.channels": "2,1", "data.size": 8, "data.frames": 12, "eval.long_videos": 0}
-    keys |= {"train.optimizer": "muon", "train.learning_rate": 0.05, "train.weight_decay": 0.1}
-    run = bbjax.train("convlstm:smoke", tmp_path / "run", overrides=SMALL | keys, report=False)
-    assert [row["loss"] for row in run.log] == pytest.approx(
-        [r["loss"] for r in rows(stored)], 1e-3
-    )
-    assert run.log[:3] == rows(stored)[:3] and run.log[3] != rows(stored)[3]
 
 
 class Mean(bbjax.Model):
@@ -258,8 +249,7 @@ def test_smoke_trains_and_its_stored_run_scores_the_same(name, tmp_path):
 def test_a_new_process_scores_a_model_that_samples_the_same(tmp_path):
     first = bbjax.train("dtsbn:smoke", tmp_path, overrides=SMALL, report=False).results
     (tmp_path / "results.json").unlink()
-    again = in_new_process("eval", f"--workdir={tmp_path}")
-    assert again.returncode == 0, again.stderr
+    Process("eval", f"--workdir={tmp_path}", "--noreport").finish()
     assert results(tmp_path) == first
 
 

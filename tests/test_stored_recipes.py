@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,8 +14,8 @@ from bbjax.datasets.trajectories import Trajectories, videos_in
 from bbjax.main import main, parse
 from bbjax.models import build_model, init_variables
 from bbjax.training.batches import Batches
+from tests.helpers import FIXTURES
 
-FIXTURES = Path(__file__).parent / "fixtures"
 RELEASE = json.loads((FIXTURES / "release.json").read_text())
 
 
