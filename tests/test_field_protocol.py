@@ -82,6 +82,16 @@ def test_a_function_and_a_metric_get_a_field_in_its_own_units():
     assert found["baselines"]["blank"]["rollout"]["nrmse"]["mean"] == 1
 
 
+def test_a_users_own_nrmse_takes_that_name_and_changes_no_other_score():
+    def by_range(predicted, truth):
+        return np.sqrt(np.square(predicted - truth).mean((2, 3, 4))) / np.ptp(truth, (2, 3, 4))
+
+    plain, own = (evaluated(growing(1.0), metrics=m)["rollout"] for m in ({}, {"nrmse": by_range}))
+    expected = by_range(WAVES[-4:, :1], WAVES[-4:, 1:7]).mean()
+    assert own.pop("nrmse")["mean"] == pytest.approx(expected) != plain.pop("nrmse")["mean"]
+    assert own == plain
+
+
 def test_a_field_is_not_clipped_and_its_divergence_is_reported(caplog, tmp_path):
     found = evaluated(growing(3.0), tmp_path, **{"eval.long_videos": 2, "eval.long_steps": 20})
     errors = found["rollout"]["value rmse"]["by_step"]

@@ -41,8 +41,8 @@ class Scorer:
         self._averaged = [*metrics.averaged, *["mse"] * bool(scale)]
         if scale:
             metrics.declared.metrics["mse"] = Metric("MSE", "paper's unit, of scaled values")
-        names = [*metrics.declared.metrics, *metrics.functions, *(functions or {})]
-        names += ["failed", "failed_videos", "spectra"]
+        names = [name for name in metrics.declared.metrics if name not in metrics.replaceable]
+        names += [*metrics.functions, *(functions or {}), "failed", "failed_videos", "spectra"]
         twice = sorted({name for name in names if names.count(name) > 1})
         require(not twice, f"there is a metric named {', '.join(twice)} already")
         self.functions = {**metrics.functions, **(functions or {})}
@@ -59,6 +59,7 @@ class Scorer:
         if self.scale:
             scores["mse"] = mse(self.scale.to_unit(predicted), self.scale.to_unit(truth))
         for name, function in self.functions.items():
+            scores.pop(f"{name} counts", None)
             scores[name] = np.asarray(function(predicted, truth), float)
             require(
                 scores[name].shape == failed.shape,

@@ -78,9 +78,9 @@ class Declared:
     def add(self, names: Iterable[str]) -> None:
         """A user's metrics, whose units and directions are not known."""
         for name in names:
-            self.metrics[name] = Metric(name.replace("_", " "), direction=0)
-            self.headline.append(name)
-            self.curves.append(name)
+            self.metrics.setdefault(name, Metric(name.replace("_", " "), direction=0))
+            for shown in (self.headline, self.curves):
+                shown += [name] * (name not in shown)
 
     def of_rollout(self, *names: str) -> dict[str, tuple[str, ...]]:
         """The columns for some metrics."""
@@ -96,6 +96,7 @@ class MetricSet(abc.ABC):
         averaged: Those with a value for each frame, which a summary averages.
         description: What the results record of the data, under `protocol`.
         functions: A user's own.
+        replaceable: Names with many definitions, of which a user's function may give its own.
         customary_mse: The MSE that training logs, and what turns the paper's unit into it.
     """
 
@@ -104,6 +105,7 @@ class MetricSet(abc.ABC):
     description: dict[str, Any]
     customary_mse: tuple[str, float]
     functions: Mapping[str, MetricFunction] = {}
+    replaceable: tuple[str, ...] = ()
 
     def facts(self, truth: np.ndarray, states: Scores) -> Scores:
         """`[N, T, ...]` arrays about whole true trajectories, given their states if known."""

@@ -45,6 +45,8 @@ class FieldMetrics(MetricSet):
         thresholds: For each channel, their values in its unit, by their names.
     """
 
+    replaceable = ("nrmse", "vrmse")
+
     def __init__(
         self, channels: Sequence[tuple[str, str, float]], thresholds: str, neighbourhood: int
     ) -> None:
@@ -121,11 +123,14 @@ class FieldMetrics(MetricSet):
     def score(self, predicted: np.ndarray, truth: np.ndarray, facts: Scores) -> Scores:
         scores = in_blocks(self._of_frames, predicted, truth)
         if self.averaged:
-            scores["nrmse"] = np.sum([scores[f"{name} nrmse"] for name in self.thresholds], 0)
+            scores["nrmse"] = self._summed_nrmse(scores)
             scores["vrmse"] = np.mean([scores[f"{name} vrmse"] for name in self.thresholds], 0)
         scores |= {f"{name} counts": ~np.isnan(scores[name]) for name in self.averaged}
         last = np.where(np.isnan(truth[:, -1]), np.nan, [predicted[:, -1], truth[:, -1]])
         return scores | {"spectra": fields.radial_spectrum(last.transpose(1, 4, 0, 2, 3))}
+
+    def _summed_nrmse(self, scores: Scores) -> np.ndarray:
+        return np.asarray(sum(scores[f"{name} nrmse"] for name in self.thresholds))
 
     def _of_frames(self, predicted: np.ndarray, truth: np.ndarray) -> Scores:
         scores: Scores = {}
@@ -154,7 +159,7 @@ class FieldMetrics(MetricSet):
                 steps = np.where(np.isnan(correlation).all(1), np.nan, steps)
                 summary[f"{name} correlation_time"] = mean_and_error(steps, overlap)
         if free_run and self.averaged:
-            sums = as_sums(np.where(failed, np.inf, scores["nrmse"]))
+            sums = as_sums(np.where(failed, np.inf, self._summed_nrmse(scores)))
             summary["nrmse_geometric_mean"] = jackknife(sums, fields.geometric_mean, overlap)
         if free_run:
             ours, theirs = finite_mean(scores["spectra"], 0).swapaxes(0, 1)

@@ -92,6 +92,8 @@ def _of_frames(array: Any, matlab: bool) -> list[str]:
     # A square frame keeps its place unless another pair of axes is clearly a better one.
     margin, own = -_MARGIN if square else _MARGIN * (1 + matlab), _grain(array, place)
     rivals = {other for other in places if _is_rival(array, other, place, own, margin)}
+    if len(layout) == 5 and not matlab:
+        rivals.discard(0)  # Only MATLAB puts the frame before three other axes.
     elsewhere = [name for name in fitting if name.index("H") in rivals]
     here = [name for name in fitting if name.index("H") == place]
     if "N" in layout:
