@@ -10,7 +10,7 @@ from bbjax.report import colours, figures, tables
 from bbjax.report.cells import Table, number
 from bbjax.report.findings import beats_persistence
 from bbjax.runs.folder import VALIDATED
-from bbjax.studies.records import Record, by_arm
+from bbjax.studies.records import Record, by_experiment
 from bbjax.training.stages import frames_left
 
 Records = Mapping[str, Record]
@@ -24,12 +24,12 @@ def stuck(record: Record) -> str:
 
 def budget_table(records: Records) -> Table:
     rows = []
-    for arm, runs in by_arm(records.values()).items():
+    for experiment, runs in by_experiment(records.values()).items():
         settings, steps = Settings.from_dict(runs[0]["config"]), runs[0]["steps"]
         train, minutes = settings.train, float(np.mean([r["wall_seconds"] or 0 for r in runs])) / 60
         rows.append(
             [
-                arm,
+                experiment,
                 number(runs[0]["parameters"], ","),
                 train.regime,
                 number(train.learning_rate, "g"),
@@ -52,7 +52,7 @@ def seed_figure(records: Records) -> Figure:
         if all("by_step" in record["rollout"].get(name, {}) for record in records.values())
     ]
     figure, panels = figures.panels([tables.title_of(declared["metrics"][k]) for k in names], head)
-    styles = colours.in_order(by_arm(records.values()))
+    styles = colours.in_order(by_experiment(records.values()))
     for panel, name in zip(panels, names, strict=True):
         for record in records.values():
             leads, label = tables.leads_of(record)[0], record["arm"]

@@ -20,7 +20,7 @@ class Planned:
 
     Attributes:
         name: Its folder: the experiment's name, and the seed if that has several.
-        arm: The experiment's name, which runs that differ only in their seed share.
+        experiment: The name that runs which differ only in their seed share. Records call it `arm`.
         config: As for `bbjax train`.
         overrides: Config keys, with their values.
         settings: The config with those overrides.
@@ -30,7 +30,7 @@ class Planned:
     """
 
     name: str
-    arm: str
+    experiment: str
     config: str
     overrides: dict[str, Any]
     settings: Settings

@@ -19,7 +19,7 @@ _LOGGED = ("step", "loss", "wall_seconds", *VALIDATED, "stuck_on_black")
 
 def record_of(planned: Planned, run: Run) -> Record:
     results = run.read_results()
-    record = {"arm": planned.arm, "groups": planned.groups, **{k: results[k] for k in _KEPT}}
+    record = {"arm": planned.experiment, "groups": planned.groups, **{k: results[k] for k in _KEPT}}
     declared = results["declared"]
     metrics = {name: declared["metrics"][name] for name in declared["headline"]}
     metrics |= {k: v for k, v in declared["metrics"].items() if k.startswith("nrmse") or k == "mse"}
@@ -45,8 +45,8 @@ def _scores(results: Record, metrics: Iterable[str]) -> Record:
     }
 
 
-def by_arm(records: Iterable[Record]) -> dict[str, list[Record]]:
-    arms: dict[str, list[Record]] = {}
+def by_experiment(records: Iterable[Record]) -> dict[str, list[Record]]:
+    experiments: dict[str, list[Record]] = {}
     for record in records:
-        arms.setdefault(record["arm"], []).append(record)
-    return arms
+        experiments.setdefault(record["arm"], []).append(record)
+    return experiments

@@ -9,7 +9,7 @@ from bbjax.report.seeds import seed_table
 from bbjax.runs.folder import Run
 from bbjax.studies import comparisons
 from bbjax.studies.plan import Planned
-from bbjax.studies.records import Record, by_arm, record_of
+from bbjax.studies.records import Record, by_experiment, record_of
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +44,8 @@ def _page(
     lead: Parts = {"budgets": comparisons.budget_table(records)}
     if all(run.settings.train.minutes for run in done):
         lead["by_time"] = Picture("", comparisons.time_figure(records), by_panel=True)
-    if any(run.name != run.arm for run in done):
-        lead["seeds"] = seed_table(by_arm(records.values()))
+    if any(run.name != run.experiment for run in done):
+        lead["seeds"] = seed_table(by_experiment(records.values()))
         note = "One line for each seed. Bands show the standard error."
         lead["seed_curves"] = Picture("", comparisons.seed_figure(records), note, True)
     if grouped := {name: record for name, record in records.items() if record["groups"]}:
