@@ -108,7 +108,7 @@ def test_from_an_agencys_files_to_chances_and_a_verified_archive(cli):
     tune = flags(train={"steps": 2, "optimizer": "adam", "batch_size": 1, "horizon": 3})
     smaller = {
         "make_radar.py": "make_radar.py 32 40",
-        "--samples=24": "--samples=2",
+        "--samples=24 --thresholds=1,5": "--samples=2 --thresholds=0.125,1",
         "runs/archive": f"runs/archive {brief}",
         "--input=forecasts": "--input=past.nc",
         "bbjax score": "bbjax predict --model=nowcast --input=early --output=past.nc --horizon=12\n"
@@ -123,8 +123,9 @@ def test_from_an_agencys_files_to_chances_and_a_verified_archive(cli):
     follow("radar.md", cli, smaller)
     best, members = xr.load_dataset("next.nc").rain, xr.load_dataset("members.nc")
     assert best.time[-1] == np.datetime64("2026-06-01T16:15")
-    np.testing.assert_array_equal(members.rain_probability[0], (members.rain > 1).mean("member"))
-    assert members.rain.std("member").mean() > 0.01
+    chances = (members.rain > 0.125).mean("member")
+    assert chances.any() and np.array_equal(members.rain_probability[0], chances)
+    assert members.rain.std("member").mean() > 0.1 * members.rain.mean() > 0
     scores = results(Path("runs/archive"))
     ours, still = (s["rollout"]["rain mae"] for s in (scores, scores["baselines"]["last_frame"]))
     assert ours["mean"] < still["mean"] and "init_from" in results(Path("runs/radar"))
