@@ -21,3 +21,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal: int) -> None:
         super().__init__("stopped and saved; the same call resumes")
         self.signal = signal
+
+
+class TooShort(UserError):
+    """The longest video has fewer frames than a clip needs."""
+
+    def __init__(self, message: str, frames: int) -> None:
+        super().__init__(message)
+        self.frames = frames

@@ -19,7 +19,7 @@ from bbjax.models.fno import SpectralConv
 from tests.helpers import ROOT, rows, shaken
 
 KEY = jax.random.key(0)
-BRIEF = {"train.optimizer": "adam", "train.log_every": 50, "eval.horizon": 3, "eval.long_videos": 0}
+BRIEF = {"train.optimizer": "adam", "train.log_every": 50, "eval.long_videos": 0}
 
 
 class Linen(nn.Module):
@@ -119,6 +119,7 @@ def test_a_run_learns_resumes_and_loads_in_a_new_process(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         bbjax.train(config, tmp_path, data=field, overrides=keys, callback=stop)
     run = bbjax.train(config, tmp_path, data=field, overrides=keys, report=False)
+    assert run.results["protocol"]["horizon"] == 6  # All that 8 frames have.
     assert [row["step"] for row in rows(tmp_path)] == [50, 100, 150, 200]
     forecast = run.model.forecast(field[:2, :2], 1)
     assert np.abs(forecast - field[:2, 2:3]).mean() < 0.5 * np.abs(np.diff(field, axis=1)).mean()
@@ -164,7 +165,8 @@ def test_the_loss_is_the_error_of_the_rollout_where_the_truth_is_known():
 def test_only_a_periodic_axis_wraps_around(name):
     config = load_settings(f"{name}:smoke", {"model.patch": 2} if name == "emulator" else {})
     model = build_model(config.model, (10, 12, 1), periodic_axes=("x",))
-    _, variables = with_weights(f"{name}:smoke", (10, 12, 1))
+    variables = {"tuned": dict.fromkeys(("mean", "spread", "change"), np.ones(1, np.float32))}
+    variables["tuned"]["noise_gain"] = 1.0
     shapes = jax.eval_shape(lambda: init_variables(model, KEY, 2, 1))["params"]
     params = shaken(jax.tree.map(lambda array: np.zeros(array.shape), shapes), 0.3)
     if name == "emulator":  # Its features of position start at zero.

@@ -11,7 +11,7 @@ from bbjax.config.keys import Settings
 from bbjax.datasets.base import Dataset
 from bbjax.datasets.io.reader import Arrays
 from bbjax.datasets.opening import IN_MEMORY, open_dataset
-from bbjax.errors import require
+from bbjax.errors import TooShort, require
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +33,23 @@ def warn_of_idle(overrides: Mapping[str, Any], settings: Settings) -> None:
             log.warning("%s has no effect %s.", key, reason)
 
 
-def opened(settings: Settings, data: Data, **options: Any) -> tuple[Settings, Dataset]:
-    """`open_dataset`, and settings in which arrays are named by what they hold."""
+def opened(
+    settings: Settings, data: Data, shorten: bool = False, **options: Any
+) -> tuple[Settings, Dataset]:
+    """`open_dataset`, and settings in which arrays are named by what they hold.
+
+    With `shorten`, `eval.horizon` is cut to what short trajectories have.
+    """
     arrays = None if isinstance(data, str | Path) else data
-    dataset = open_dataset(settings, arrays, **options)
+    try:
+        dataset = open_dataset(settings, arrays, **options)
+    except TooShort as error:
+        horizon = error.frames - settings.eval.context
+        if not shorten or horizon < 1 or error.frames < settings.clip_frames[0]:
+            raise
+        log.info("With %d frames to a trajectory, eval.horizon is %d.", error.frames, horizon)
+        scoring = dataclasses.replace(settings.eval, horizon=horizon)
+        return opened(dataclasses.replace(settings, eval=scoring), data, **options)
     if arrays is None:
         return settings, dataset
     named = dataclasses.replace(settings.data, path=dataset.name)

@@ -17,6 +17,8 @@ from bbjax.config.keys import Settings
 from bbjax.errors import require
 from bbjax.evaluation.scoring import scorer_for
 from bbjax.metrics.base import MetricFunction
+from bbjax.models import model_class
+from bbjax.models.next_frame import NextFrame
 from bbjax.runs import Run
 from bbjax.runs.trained import open_trained
 from bbjax.training import devices, loop
@@ -49,9 +51,17 @@ def train(
     earlier = run.read_config() if run.config.is_file() else None
     _require_optimizer(optimizer, settings, *[earlier.settings] if earlier else [])
     start = settings.train.init_from if settings.data.path and not earlier else ""
+    one_step = issubclass(model_class(settings.model["name"]), NextFrame)
+    shorten = one_step and "eval.horizon" not in (overrides or {})
+    if shorten and earlier and earlier.manifest:  # Its horizon may have been cut to its data.
+        horizon = min(settings.eval.horizon, earlier.settings.eval.horizon)
+        settings = dataclasses.replace(
+            settings, eval=dataclasses.replace(settings.eval, horizon=horizon)
+        )
     settings, dataset = opened(
         run.with_own_start(settings),
         data,
+        shorten,
         run=earlier,
         resuming=True,
         start=open_trained(start).config if start else None,

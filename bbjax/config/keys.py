@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from bbjax.errors import require
+from bbjax.errors import TooShort, require
 
 SPLITS = ("train", "validation", "test")
 PATH_KEYS = ("path", "validation_path", "test_path", "mnist_path")  # Of `data`.
@@ -264,7 +264,9 @@ class Settings:
             for name, needed in zip(("train", "eval"), self.clip_frames, strict=True)
             if needed > frames
         ]
-        require(not short, f"the videos are too short, at {frames} frames: {' and '.join(short)}")
+        if short:
+            message = f"the videos are too short, at {frames} frames: {' and '.join(short)}"
+            raise TooShort(message, frames)
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Settings":
