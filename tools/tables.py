@@ -218,11 +218,14 @@ _APEBENCH = {
 def apebench() -> Rows:
     def cells(name: str) -> tuple[str, str]:
         runs = [read_json(path) for path in sorted(RESULTS.glob(f"apebench/{name}[-.]*json"))]
+        if not runs:
+            return "", ""
         scores = ", ".join(f"{run['score']:.2g}" if run["score"] else "diverges" for run in runs)
-        seconds = [run["cpu_seconds"] for run in runs if run["cpu_seconds"]]
-        return scores, f"{max(seconds) / 60:.1f}" if seconds else ""
+        part = f" (on {count})" if (count := runs[0]["trajectories"]) < 30 else ""
+        minutes = max(run["cpu_seconds"] or 0 for run in runs) / 60
+        return scores + part, f"{runs[0]['steps']:,} steps, {minutes:.1f} min"
 
-    yield ["", "`emulator:quick`", "CPU min", "APEBench's ResNet", "CPU min", "best published"]
+    yield ["", "`emulator:quick`", "budget", "APEBench's ResNet", "budget", "best published"]
     for name, (title, published) in _APEBENCH.items():
         yield [title, *cells(name), *cells(f"resnet-{name}"), published]
 

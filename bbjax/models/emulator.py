@@ -1,5 +1,6 @@
 """A small network for any field: learnt filters in Fourier space, between gated dense layers."""
 
+import functools
 import itertools
 import math
 
@@ -74,7 +75,7 @@ class FilterNet(nn.Module):
         for number in range(self.blocks):
             x += Block(name=f"block_{number}")(x, basis)
         last = Mix(9 * down * across * self.channels, nn.initializers.zeros, False, name="last")
-        x = sum(self._shifted(jnp.split(last(x), 9)))
+        x = functools.reduce(jnp.add, self._shifted(jnp.split(last(x), 9)))
         x = x.reshape(down, across, -1, count, *size).transpose(3, 4, 0, 5, 1, 2)
         return x.reshape(count, size[0] * down, size[1] * across, -1)[:, :height, :width]
 

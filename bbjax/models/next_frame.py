@@ -85,9 +85,10 @@ class NextFrame(Model):
         self, carry: Carry, steps: int, inputs: jax.Array | None = None
     ) -> tuple[Carry, jax.Array]:
         given = self._standardised(jnp.zeros((len(carry["seen"]), steps, 1, 1, 1)), inputs)[1]
-        axes = {"in_axes": 1, "out_axes": 1}
         step = functools.partial(_step, train=False)
-        scan = nn.scan(step, variable_broadcast=True, split_rngs={True: True}, **axes)
+        scan = nn.scan(
+            step, variable_broadcast=True, split_rngs={True: True}, in_axes=1, out_axes=1
+        )
         carry, frames = scan(self, carry, given)
         return carry, self._of_frames(self.mean, 5) + self._of_frames(self.spread, 5) * frames
 

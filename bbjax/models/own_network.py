@@ -125,12 +125,12 @@ class Adapter(nn.Module):
             path: jax.random.fold_in(key, n) if path.endswith("key") else jnp.uint32(0)
             for n, path in enumerate(_by_path(parts[1]))
         }
-        found = weights.value, streams, others and others.value
+        found: Any = weights.value, streams, others and others.value
         network = nnx.merge(graph, *map(_filled, parts, found), copy=True)
         network.train() if train else network.eval()
         y = _called(network, x, train)
         if others and train and not self.is_initializing():
-            others.value = _by_path(nnx.split(network, nnx.Param, nnx.RngState, ...)[3])
+            others.value = _by_path(nnx.split(network, nnx.Param, nnx.RngState, ...)[-1])
         return y
 
 
