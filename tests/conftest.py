@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import xarray as xr
 from filelock import FileLock
+from PIL import Image
 
 import bbjax
 from bbjax import api
 from bbjax.datasets.scaling import Scale
+from bbjax.evaluation import samples
 from bbjax.main import keep_freed_memory, main
 from tests.helpers import FIXTURES, RAIN, TINY, exported_drift
 
@@ -50,6 +52,20 @@ def private_caches(shared):
     """Keeps datasets and compiled programs out of the home folder, and shares them among tests."""
     os.environ.update(TFDS_DATA_DIR=str(shared / "tfds"), XDG_CACHE_HOME=str(shared / "cache"))
     api.keep_compiled_programs()
+
+
+@pytest.fixture(autouse=True)
+def brief_samples(monkeypatch):
+    """A run's samples take the shapes that its validation has compiled. `tiny_run`'s are whole."""
+    monkeypatch.setattr(samples, "_VIDEOS", 4)
+    monkeypatch.setattr(samples, "_ANIMATION_STEPS", 0)
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Drawing them is most of a report's time. For tests whose kinds of figure others draw."""
+    blank = Image.new("L", (1, 1))
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, f, **__: blank.save(f, "PNG"))
 
 
 @pytest.fixture(scope="session")

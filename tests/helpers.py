@@ -39,6 +39,9 @@ TINY = [
         eval={"context": 4, "horizon": 4, "long_videos": 0},
     ),
 ]
+# For hundreds of steps: the same on short clips, and with the plain convolution.
+LIGHT = TINY + flags(data={"size": 8}, train={"context": 2, "horizon": 3})
+LIGHT += flags(train={"checkpoint_every": 100, "log_every": 10})
 TINY_KEYS = dict(flag.removeprefix("--config.").split("=") for flag in TINY[1:])
 
 SMALL = {"data.size": 12, "data.source": "simulate", "eval.context": 4, "eval.horizon": 4}
@@ -67,6 +70,13 @@ def weights_like(model, settings):
     shapes = jax.eval_shape(lambda: fresh_variables(model, settings))
     found = shaken(jax.tree.map(lambda array: np.zeros(array.shape), shapes), 0.1)
     return jax.tree.map(lambda array: 1 + array, found) | {"params": found["params"]}
+
+
+def with_any_weights(config, frame_shape, overrides=None):
+    """As `untrained`, for a test that does not need the model's own start, which is compiled."""
+    settings = load_settings(config, overrides)
+    model = build_model(settings.model, frame_shape)
+    return model, weights_like(model, settings), settings
 
 
 def rows(folder):

@@ -118,6 +118,7 @@ def test_off_balls_a_report_has_neither_the_papers_unit_nor_advice_for_lstms(tra
     assert "1 in the long run" in caplog.text  # One warning does not hide the other.
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_function_gets_the_protocol_and_cannot_reach_the_truth(tmp_path, trained):
     def prying(context, horizon):
         assert context.base is None and context.shape[1] == 4

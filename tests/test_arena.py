@@ -109,6 +109,7 @@ def test_the_suite_scores_a_function_and_the_oracle_is_far_ahead(cli, refusal):
         ours, oracle, last = (float(cell) for cell in row.split()[1:10:3])
         assert ours == last > 5 * oracle
     curtained = ["--config.data.source=curtain", "--config.eval.window_stride=30", *small]
+    curtained.append("--config.data.train_videos=4")  # For the mean frame.
     found = bbjax.evaluate(
         lambda c, n: 0 * c[:, :1].repeat(n, 1),
         "steady",

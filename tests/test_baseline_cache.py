@@ -66,7 +66,7 @@ def test_a_users_videos_are_known_by_what_they_hold(scored):
 
 def test_neither_threads_nor_windows_in_one_call_change_a_score(monkeypatch):
     keys = {"data.source": "simulate", "data.frames": 16, "eval.horizon": 2, "eval.videos": 18}
-    keys |= {"eval.window_stride": 1, "eval.long_videos": 0}
+    keys |= {"eval.window_stride": 1, "eval.long_videos": 0, "data.train_videos": 4}
     monkeypatch.setattr(protocol, "cores", lambda: 3)
     quick = bbjax.evaluate("steady", overrides=keys)
     monkeypatch.setattr(protocol, "cores", lambda: 1)

@@ -7,11 +7,19 @@ import numpy as np
 import pytest
 
 import bbjax
+from bbjax.main import main
 from bbjax.runs.predictor import Predictor
 from launch import campaign, device_check
 
 
-def test_both_parts_end_in_one_archive(tmp_path):
+def test_both_parts_end_in_one_archive(tmp_path, monkeypatch):
+    def run(module, *arguments, in_a_new_process=campaign._run, **options):
+        if module == "bbjax.main":  # Here, the second part finds its programs compiled.
+            assert main(arguments) == 0
+        else:
+            in_a_new_process(module, *arguments, **options)
+
+    monkeypatch.setattr(campaign, "_run", run)
     for part in ("measure", "paper"):
         campaign.main([part, str(tmp_path / "kept here"), "--rehearse"])
     with tarfile.open(tmp_path / "kept here.tar.gz") as archive:

@@ -15,6 +15,7 @@ import bbjax
 from bbjax.config.keys import TrainSettings
 from bbjax.training import devices
 from tests.helpers import (
+    LIGHT,
     ROOT,
     TINY,
     assert_close,
@@ -112,16 +113,15 @@ def test_slurms_tasks_divide_a_nodes_gpus_and_keep_their_cores(tasks, visible, s
 
 
 def test_two_processes_resume_one_devices_run_stop_together_and_finish_it(cli, tmp_path):
-    run = [*TINY, *flags(train={"checkpoint_every": 100, "log_every": 10})]
-    cli(*run, "--workdir=one", "--config.train.steps=200")
-    cli(*run, "--workdir=two", "--config.train.steps=100")
-    with two_processes(*run, "--workdir=two", "--config.train.steps=200") as (first, second):
+    cli(*LIGHT, "--workdir=one", "--config.train.steps=200")
+    cli(*LIGHT, "--workdir=two", "--config.train.steps=100")
+    with two_processes(*LIGHT, "--workdir=two", "--config.train.steps=200") as (first, second):
         first.run_until(lambda: len(rows(tmp_path / "two")) >= 11)
         second.send(signal.SIGTERM)
         assert "Stopped and saved" in first.finish(128 + signal.SIGTERM)
         second.finish(128 + signal.SIGTERM)
 
-    with two_processes(*run, "--workdir=two", "--config.train.steps=200") as processes:
+    with two_processes(*LIGHT, "--workdir=two", "--config.train.steps=200") as processes:
         printed = [process.finish() for process in processes]
     assert ["Step 200" in text or "Results" in text for text in printed] == [True, False]
     assert results(tmp_path / "two")["devices"] == 2

@@ -8,7 +8,7 @@ from bbjax.metrics.ensembles import crps_sums
 from bbjax.models.steady.occluders import find_occluders
 from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
-from tests.helpers import drifting, split_of, untrained
+from tests.helpers import drifting, split_of, with_any_weights
 
 
 def test_a_deterministic_model_says_so(balls, refusal):
@@ -19,7 +19,7 @@ def test_a_deterministic_model_says_so(balls, refusal):
 
 
 def test_a_model_that_samples_need_not_declare_it():
-    model, variables, _ = untrained("dtsbn:smoke", (8, 8, 1))
+    model, variables, _ = with_any_weights("dtsbn:smoke", (8, 8, 1))
     members = Predictor(model, variables).predict(drifting(2, 4, 8, 8, 1) / 255, 2, samples=3)
     assert members.shape == (3, 2, 2, 8, 8, 1) and len(np.unique(members, axis=0)) == 3
 

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
 from jax.scipy.special import logsumexp
 
 from bbjax.models import init_variables
@@ -34,22 +33,22 @@ def random_variables(model, scale):
 
 def estimate(model, variables, video, copies):
     """The loss's value and gradient over many copies of one video, and the new statistics."""
-    clips = jnp.tile(video.reshape(1, -1, *SHAPE), (copies, 1, 1, 1, 1))
+    clips = np.tile(np.reshape(video, (1, -1, *SHAPE)), (copies, 1, 1, 1, 1))
     steps = len(video) - 1
     lesson = Lesson(jnp.zeros(steps, bool), jnp.ones(steps), jnp.int32(0), KEY, 1)
 
-    def loss(params):
+    def loss(params, clips):
         given = variables | {"params": params}
         return model.apply(given, clips, lesson, method="loss", mutable=["nvil"])
 
-    optimised = {"xla_backend_optimization_level": 2}  # Here the draws cost more than compiling.
+    optimised = {"xla_backend_optimization_level": 1}  # Here the draws cost more than compiling.
     gradient = jax.jit(jax.value_and_grad(loss, has_aux=True), compiler_options=optimised)
-    return gradient(variables["params"])
+    return gradient(variables["params"], clips)
 
 
 def relative_error(found, exact):
-    found, exact = ravel_pytree(found)[0], ravel_pytree(exact)[0]
-    return jnp.linalg.norm(found - exact) / jnp.linalg.norm(exact)
+    found, exact = (np.hstack([np.ravel(a) for a in jax.tree.leaves(t)]) for t in (found, exact))
+    return np.linalg.norm(found - exact) / np.linalg.norm(exact)
 
 
 def negative_energies(kernel, visible_bias, hidden_bias, visible):
@@ -83,12 +82,12 @@ def test_longer_chains_approach_the_exact_gradient(noise_starts):
         rows = (VIDEO @ jnp.array([4, 2, 1])).astype(int)
         return -sum(p[row] for row, p in zip(rows, rtrbm_steps(params, VIDEO), strict=False)) / 3
 
-    errors = []
+    errors, exact_gradient = [], jax.jit(jax.grad(surprise))
     for sweeps in (1, 40):
         model = RTRBM(SHAPE, hidden=4, cd_sweeps=(sweeps,), noise_starts=noise_starts)
         variables = random_variables(model, 2.0)
         found = estimate(model, variables, VIDEO, 40_000)[1]
-        exact = jax.jit(jax.grad(surprise))(variables["params"])
+        exact = exact_gradient(variables["params"])
         errors.append(max(jax.tree.leaves(jax.tree.map(relative_error, found, exact))))
     assert errors[1] < 0.03 < errors[0]
 
@@ -138,5 +137,5 @@ def test_the_mean_nvil_gradient_is_the_bounds(frames, discount, unbiased):
     assert float(loss) == pytest.approx(float(value), rel=0.01)
     assert relative_error(found["generative"], exact["generative"]) < 0.02
     scale = max(1, np.sqrt(statistics["nvil"]["variance"]))
-    rescaled = jax.tree.map(lambda array: scale * array, found["recognition"])
+    rescaled = jax.tree.map(lambda array: scale * np.asarray(array), found["recognition"])
     assert (relative_error(rescaled, exact["recognition"]) < 0.05) == unbiased

@@ -14,7 +14,7 @@ from bbjax.errors import UserError
 from bbjax.runs import tiles
 from bbjax.runs.predictor import Predictor
 from bbjax.training.regimes import lesson_for
-from tests.helpers import drifting, shaken, untrained, weather
+from tests.helpers import drifting, weather, with_any_weights
 
 SMALL = {"model.channels": (2, 1), "train.context": 2, "train.horizon": 2, "train.crop": 8}
 SMALL |= {"eval.context": 2, "eval.horizon": 2, "eval.long_videos": 0, "train.steps": 2}
@@ -90,7 +90,7 @@ def test_tiles_give_what_the_whole_frame_would(trained, monkeypatch):
 @pytest.mark.parametrize("name", ["seq2seq", "steady"])
 def test_a_missing_target_teaches_nothing(name):
     keys = {"train.context": 3, "train.horizon": 1}
-    model, variables, settings = untrained(f"{name}:smoke", (12, 12, 1), keys)
+    model, variables, settings = with_any_weights(f"{name}:smoke", (12, 12, 1), keys)
     lesson = lesson_for(settings.train, jnp.int32(0), jax.random.key(0))
     clips = drifting(1, 4, 12, 12, 1) / np.float32(255)
     clips[:, 0, 0, 0] = np.nan
@@ -110,5 +110,5 @@ def test_a_model_that_knows_no_gaps_does_not_train_on_them_but_predicts_across(r
     assert "missing pixels" in refusal(
         "train", "--config=pgn:smoke", "--config.data.path=holed.npy"
     )
-    model, variables, _ = untrained("pgn:smoke", (12, 12, 1))
-    assert np.isfinite(Predictor(model, shaken(variables, 0.1)).predict(videos[:1, :3], 1)).all()
+    model, variables, _ = with_any_weights("pgn:smoke", (12, 12, 1))
+    assert np.isfinite(Predictor(model, variables).predict(videos[:1, :3], 1)).all()

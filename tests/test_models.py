@@ -15,7 +15,15 @@ from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_variables
-from tests.helpers import CONFIGS, EARLIER, drifting, shaken, untrained, weights_like
+from tests.helpers import (
+    CONFIGS,
+    EARLIER,
+    drifting,
+    shaken,
+    untrained,
+    weights_like,
+    with_any_weights,
+)
 
 KEY = jax.random.key(0)
 DENSE = 4 * (2048 * (3600 + 2049) + 1024 * (2048 + 1025) + 1024 * 2049 + 3600 * (1024 + 3601))
@@ -43,12 +51,13 @@ def test_the_full_and_quick_configs_build(name):
 
 _CONFIG_OF = {"stacked": "convlstm", "encoder_decoder": "multi_decoder", "layered": "digits"}
 _CONFIG_OF |= {"steady_memory": "steady_worlds"}
+_SMALLER = {"simvp": {"model.blocks": 1}}
 _OTHER_LAYERS = ["lstm", "seq2seq", "seq2seq_lstm", "bottleneck"]
 
 
 @pytest.mark.parametrize("name", [*(n for n in BUILT_IN if n != "next_frame"), *_OTHER_LAYERS])
 def test_the_contract(name):
-    settings = load_settings(f"{_CONFIG_OF.get(name, name)}:smoke")
+    settings = load_settings(f"{_CONFIG_OF.get(name, name)}:smoke", _SMALLER.get(name))
     assert name in _OTHER_LAYERS or settings.model["name"] == name
     channels = 1 if name == "nowcast" else 3
     model, train = build_model(settings.model, (13, 17, channels)), settings.train
@@ -87,7 +96,7 @@ def test_the_contract(name):
 
 
 def test_a_prediction_is_the_same_in_any_chunks(monkeypatch):
-    model, variables, _ = untrained("seq2seq:smoke", (13, 17, 3))
+    model, variables, _ = with_any_weights("seq2seq:smoke", (13, 17, 3))
     trained, context = Predictor(model, variables), drifting(3, 4, 13, 17, 3) / 255
     whole = trained.predict(context, 5)
     assert whole.shape == (3, 5, 13, 17, 3) and 0 <= whole.min() < whole.max() <= 1
@@ -104,13 +113,14 @@ def test_the_blind_loss_is_the_error_of_a_prediction_that_saw_no_future(name):
     lesson = lesson.replace(weight=lesson.weight.at[: train.context - 1].set(0))
     future = Predictor(model, variables).predict(clips[:, : train.context], train.horizon)
     expected = np.square(2 * (future - clips[:, train.context :])).mean()
-    assert model.apply(variables, clips, lesson, method="loss") == pytest.approx(expected, rel=1e-4)
+    loss = jax.jit(functools.partial(model.apply, method="loss"))(variables, clips, lesson)
+    assert loss == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["convlstm", "multi_decoder", "steady", "pgn"])
 def test_no_frame_reaches_an_earlier_prediction(name):
     overrides = {"train.regime": "forced", "train.context": "4", "train.horizon": "3"}
-    model, variables, settings = untrained(f"{name}:smoke", (12, 12, 1), overrides)
+    model, variables, settings = with_any_weights(f"{name}:smoke", (12, 12, 1), overrides)
     lesson = lesson_for(settings.train, jnp.int32(0), KEY).replace(weight=jnp.eye(6)[4])
     loss = jax.jit(lambda clips: model.apply(variables, clips, lesson, method="loss"))
     clips = drifting(1, 7, 12, 12, 1) / np.float32(255)
@@ -124,7 +134,7 @@ def test_no_frame_reaches_an_earlier_prediction(name):
 @pytest.mark.parametrize("name", EARLIER)
 def test_the_scored_prediction_depends_on_the_seed_and_the_context_but_not_the_target(name):
     overrides = {"eval.context": "4", "eval.horizon": "1"}
-    model, variables, settings = untrained(f"{name}:smoke", (8, 8, 1), overrides)
+    model, variables, settings = with_any_weights(f"{name}:smoke", (8, 8, 1), overrides)
     predict = Predictor(model, shaken(variables, 0.3)).predict
 
     def scored(inverted=None, seed=0):
@@ -157,7 +167,7 @@ def test_simvp_starts_at_the_scales_of_openstl():
 
 
 def test_the_bottleneck_cannot_be_bright_on_its_first_frame():
-    model, variables, _ = untrained("bottleneck:smoke", (8, 8, 1))
+    model, variables, _ = with_any_weights("bottleneck:smoke", (8, 8, 1))
     saturated = jax.tree.map(lambda array: jnp.full_like(array, 50), variables)
     future = Predictor(model, saturated).predict(np.ones((1, 3, 8, 8, 1)), 2)
     np.testing.assert_allclose(future[0, :, 4, 4, 0], (np.tanh([1, 2]) + 1) / 2, atol=1e-5)
@@ -176,7 +186,7 @@ def test_steady_treats_every_direction_alike_unless_told_not_to():
 
 
 def test_a_wrong_context_is_refused_with_the_reason():
-    trained = Predictor(*untrained("steady:smoke", (12, 12, 1))[:2])
+    trained = Predictor(*with_any_weights("steady:smoke", (12, 12, 1))[:2])
     for context, reason in [
         (np.zeros((1, 5, 16, 20, 3)), "12 x 12 x 1, not 16 x 20 x 3"),
         (np.zeros((1, 1, 12, 12, 1)), "or more frames, not 1"),

@@ -65,6 +65,7 @@ def test_a_config_that_has_only_the_first_releases_keys():
     assert load_settings(ConfigDict(stored), {"seed": 3}).data.test_share == 0.1
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_stored_run_on_a_field_reports_and_resumes_by_its_own_error(tmp_path, caplog):
     folder = shutil.copytree(FIXTURES / "field_format_1", tmp_path / "run")
     bbjax.compare([folder], tmp_path / "report")

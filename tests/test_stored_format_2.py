@@ -36,6 +36,7 @@ def test_the_export_forecasts_what_the_run_scored_and_knows_its_time_step():
         model.forecast(test.t[:, :4:2], 3, inputs=given)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_run_reports_and_resumes(tmp_path):
     folder = shutil.copytree(SAMPLE / "run", tmp_path / "run")
     assert "emulator:smoke" in bbjax.compare([folder], tmp_path / "report").read_text()

@@ -17,10 +17,10 @@ from bbjax.runs import checkpoints
 from bbjax.runs.trained import open_trained
 from bbjax.training import pipeline
 from bbjax.training.step import TrainState
-from tests.helpers import TINY, assert_same_arrays, flags, results, rows
+from tests.helpers import LIGHT, TINY, assert_same_arrays, results, rows
 from tests.processes import Process
 
-LONG = [*TINY, *flags(train={"steps": 600, "checkpoint_every": 100, "log_every": 10}), "--noreport"]
+LONG = [*LIGHT, "--config.train.steps=600", "--noreport"]
 
 
 def weights_at(folder, step):

@@ -244,15 +244,13 @@ def test_smoke_trains_and_its_stored_run_scores_the_same(name, tmp_path):
     blank = run.results["baselines"]["blank"]["rollout"]["mse"]
     assert blank["mean"] == pytest.approx(93.1, abs=2)
     assert bbjax.evaluate(str(tmp_path)) == run.results
+    if name == "dtsbn":  # It samples, and must do so alike in a new process.
+        (tmp_path / "results.json").unlink()
+        Process("eval", f"--workdir={tmp_path}", "--noreport").finish()
+        assert results(tmp_path) == run.results
 
 
-def test_a_new_process_scores_a_model_that_samples_the_same(tmp_path):
-    first = bbjax.train("dtsbn:smoke", tmp_path, overrides=SMALL, report=False).results
-    (tmp_path / "results.json").unlink()
-    Process("eval", f"--workdir={tmp_path}", "--noreport").finish()
-    assert results(tmp_path) == first
-
-
+@pytest.mark.usefixtures("blank_figures")
 def test_a_long_and_stuck_run_says_both(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(progress, "_LONG_RUN_HOURS", 0)
     options = flags(train={"learning_rate": 1, "tensorboard": True}, model={"open_gates": False})

@@ -1,6 +1,7 @@
 """The models, each found by its name in a config."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -76,6 +77,8 @@ def build_model(options: Mapping[str, Any], frame_shape: tuple[int, ...], **of_d
     return model_class(options["name"])(frame_shape=frame_shape, **of_data, **arguments)
 
 
+# One trace then serves every look at the shapes, and the drawing of the weights too.
+@functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)
 def init_variables(model: Model, key: jax.Array, context: int, horizon: int) -> Variables:
     """Fresh variables for a model that trains on clips of `context + horizon` frames."""
     steps = context + horizon - 1

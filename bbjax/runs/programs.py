@@ -1,8 +1,10 @@
 """A model's two compiled programs: one that reads a context, and one that goes on from there."""
 
 import functools
+import threading
 from typing import Any
 
+import cachetools
 import jax
 import jax.numpy as jnp
 
@@ -44,6 +46,7 @@ def programs(model: Model) -> tuple[jax.stages.Wrapped, jax.stages.Wrapped]:
     return read, jit_for(model, _advance, static_argnums=(0, 1, 2))
 
 
+@cachetools.cached(cachetools.LRUCache(32), key=lambda model, _: model, lock=threading.Lock())
 def draws_at_random(model: Model, variables: Variables) -> bool:
     """Whether a member's program draws any random number. So no model has to declare it."""
 

@@ -37,13 +37,11 @@ class TrainState:
 
 
 Update = Callable[[TrainState, Any], tuple[TrainState, Scalars]]
-# One trace then serves every look at the shapes, and the drawing of the weights too.
-_initialised = jax.jit(init_variables, static_argnums=(0, 2, 3), inline=True)
 
 
 def fresh_variables(model: Model, settings: Settings) -> Variables:
     train = settings.train
-    variables: Variables = _initialised(
+    variables: Variables = init_variables(
         model, jax.random.key(settings.seed), train.context, train.horizon
     )
     if train.symmetric:
