@@ -18,6 +18,7 @@ def plain_depthwise(x: jax.Array, kernel: jax.Array, dilation: int) -> jax.Array
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+@functools.partial(jax.jit, static_argnums=2)  # Its many terms are traced once for all blocks.
 def cpu_depthwise(x: jax.Array, kernel: jax.Array, dilation: int) -> jax.Array:
     """`plain_depthwise`, as a sum of shifted copies."""
     padded, (height, width) = _padded(x, len(kernel), dilation), x.shape[1:3]
