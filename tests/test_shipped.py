@@ -37,7 +37,10 @@ def test_it_is_small_and_its_config_is_in_the_repository(name, tmp_path):
     bundled = load_settings(
         ({n: f"{n}:cpu" for n in MEASURED} | {"steady": "steady_unrolled"}).get(name, name)
     )
-    assert (stored.model, stored.train, stored.data) == (bundled.model, bundled.train, bundled.data)
+    train = stored.train
+    if train.select == "last":  # Then validation had no say in the weights.
+        train = dataclasses.replace(train, validation_videos=bundled.train.validation_videos)
+    assert (stored.model, train, stored.data) == (bundled.model, bundled.train, bundled.data)
 
 
 @pytest.mark.parametrize("name", MEASURED)
