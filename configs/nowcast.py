@@ -1,6 +1,6 @@
 """`nowcast`: for rain radar, trained on simulated rain alone.
 
-    bbjax train --config=nowcast                                  # 30 minutes of one core
+    bbjax train --config=nowcast                                  # 28 minutes of one core
     bbjax train --config=nowcast:tune --config.data.path=radar    # fine-tunes the shipped weights
 
 docs/benchmarks.md has the scores.
