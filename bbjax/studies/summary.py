@@ -57,7 +57,7 @@ def _page(
 
 def _featured(runs: Sequence[Planned]) -> list[str]:
     """Each variant's first seed or, if those are many, each config's first run."""
-    for key in ("arm", "config"):
+    for key in ("experiment", "config"):
         chosen: dict[str, str] = {}
         for run in runs:
             chosen.setdefault(getattr(run, key), run.name)
