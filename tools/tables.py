@@ -15,6 +15,7 @@ from bbjax.datasets.balls.published import PUBLISHED, PUBLISHED_AT_30
 from bbjax.datasets.digits.metrics import PUBLISHED as PUBLISHED_ON_DIGITS
 from bbjax.files import read_json, write_text
 from bbjax.report.cells import number, with_error
+from examples import radar_table
 from tools import claims
 
 ROOT = Path(__file__).parents[1]
@@ -188,6 +189,11 @@ def contest() -> Rows:
             run = stored(f"contest/{model}-{dataset}")
             errors = (with_error(run[protocol][metric]) for protocol in ("one_step", "rollout"))
             yield [dataset, f"`{model}`", f"{run['parameters']:,}", _budget(run), *errors]
+
+
+@table
+def radar() -> Rows:
+    return radar_table.rows(stored("radar"))
 
 
 @table
