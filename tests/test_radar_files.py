@@ -2,6 +2,7 @@
 
 import gzip
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 from bbjax.config.keys import DataSettings
 from bbjax.datasets.io.reader import open_files
 from bbjax.datasets.io.requests import request_for
+from tests.helpers import rain, saved
 
 TIMES = [datetime(2026, 5, 1, 12, 55) + timedelta(minutes=5 * n) for n in range(3)]
 CODES = np.random.default_rng(0).integers(70, 160, (3, 16, 12)).astype(np.uint8)
@@ -103,3 +105,11 @@ def test_meteoswiss_gifs_give_what_pysteps_reads(tmp_path):
 
     depths = import_mch_gif(str(min(tmp_path.iterdir())), "AQC", "mm", 5)[0]
     np.testing.assert_allclose(rates[0], 12 * depths, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("spacing", "km"), [(0.01, 1.112), (8, 0)])
+def test_latitudes_give_a_pixel_size_unless_they_pass_the_pole(spacing, km):
+    places = spacing * np.arange(16)
+    scans = rain().assign_coords(y=places, x=places).rename(y="lat", x="lon")
+    field = open_files(Path(saved(scans)), request_for(DataSettings(), "--")).as_field()
+    assert field.items[0].pixel_km == pytest.approx(km, rel=2e-3)

@@ -115,6 +115,8 @@ def pixel_km(places: xr.Dataset) -> float:
     """The side of a square with a pixel's area; 0 if the coordinates do not tell."""
     (down, across), unit = spacing(places)
     if unit != "km" and len(known := _geographic(places)) == 2:
+        if np.nanmax(np.abs(known["latitude"])) > 90:
+            return 0  # Whatever their names, these are not degrees.
         changes = [[_change(values, axis) for axis in (0, 1)] for values in known.values()]
         shrinking = np.cos(np.radians(np.nanmedian(known["latitude"][::8, ::8])))
         return _KM_PER_DEGREE * float(np.sqrt(abs(np.linalg.det(changes)) * shrinking))
