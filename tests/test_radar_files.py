@@ -2,7 +2,6 @@
 
 import gzip
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -108,8 +107,10 @@ def test_meteoswiss_gifs_give_what_pysteps_reads(tmp_path):
 
 
 @pytest.mark.parametrize(("spacing", "km"), [(0.01, 1.112), (8, 0)])
-def test_latitudes_give_a_pixel_size_unless_they_pass_the_pole(spacing, km):
+def test_latitudes_give_a_pixel_size_unless_they_pass_the_pole(spacing, km, tmp_path):
     places = spacing * np.arange(16)
     scans = rain().assign_coords(y=places, x=places).rename(y="lat", x="lon")
-    field = open_files(Path(saved(scans)), request_for(DataSettings(), "--")).as_field()
+    field = open_files(
+        saved(scans, tmp_path / "a.nc"), request_for(DataSettings(), "--")
+    ).as_field()
     assert field.items[0].pixel_km == pytest.approx(km, rel=2e-3)
