@@ -226,7 +226,7 @@ def apebench() -> Rows:
         runs = [read_json(path) for path in sorted(RESULTS.glob(f"apebench/{name}[-.]*json"))]
         if not runs:
             return "", ""
-        scores = ", ".join(f"{run['score']:.2g}" if run["score"] else "diverges" for run in runs)
+        scores = ", ".join(f"{run['score']:#.2g}" if run["score"] else "diverges" for run in runs)
         part = f" (on {count})" if (count := runs[0]["trajectories"]) < 30 else ""
         minutes = max(run["cpu_seconds"] or 0 for run in runs) / 60
         return scores + part, f"{runs[0]['steps']:,} steps, {minutes:.1f} min"
