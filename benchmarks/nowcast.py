@@ -24,10 +24,10 @@ _STEPS, _SIDE, _MEMBERS = 12, 512, 24
 _ENOUGH_SECONDS, _MOST_CALLS = 25, 4
 
 
-def timed(task: Callable[[], object]) -> dict[str, float]:
-    """The first call may compile, so it counts only if it is so long as to be the only one."""
+def timed(task: Callable[[], object], compiles: bool) -> dict[str, float]:
+    """The first call stands apart, unless it compiles nothing and is long enough by itself."""
     calls: list[float] = []
-    while len(calls) < _MOST_CALLS and sum(calls[len(calls) > 1 :]) < _ENOUGH_SECONDS:
+    while len(calls) < _MOST_CALLS and sum(calls[compiles:]) < _ENOUGH_SECONDS:
         start = time.perf_counter()
         task()
         calls.append(time.perf_counter() - start)
@@ -53,7 +53,7 @@ def main() -> None:
         "STEPS": functools.partial(steps, num_workers=cores()),
         "STEPS, spectral": functools.partial(steps, num_workers=cores(), domain="spectral"),
     }
-    times = {name: timed(task) for name, task in tasks.items()}
+    times = {name: timed(task, "nowcast" in name) for name, task in tasks.items()}
     found = {"hardware": hardware(), "seed": 0, "side": _SIDE, "members": _MEMBERS, "times": times}
     write_text(output, to_json(found) + "\n")
     for name, own in times.items():

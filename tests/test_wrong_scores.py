@@ -84,7 +84,7 @@ def test_a_scale_that_may_be_either_is_refused(refusal):
 
 
 def test_a_long_video_is_scored_in_pieces_and_printed_in_few_lines(cli, monkeypatch):
-    video = to_bytes(bbjax.simulate(1, 601, size=30).frames)
+    video = to_bytes(bbjax.simulate(1, 901, size=30).frames)  # Opening any file takes 4 MB.
     np.save("a.npy", video[:, :-1])
     np.save("b.npy", video[:, 1:])
     whole = api.score_files("a.npy", "b.npy")
