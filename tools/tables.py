@@ -197,6 +197,14 @@ def radar() -> Rows:
 
 
 @table
+def radar_speed() -> Rows:
+    times = stored("nowcast_speed")["times"]
+    yield ["seconds", *times]
+    for label, key in (("a forecast", "seconds"), ("the first", "first")):
+        yield [label, *(f"{own[key]:.1f}" for own in times.values())]
+
+
+@table
 def footage() -> Rows:
     yield ["MSE per pixel / SSIM", "step", "last frame", "optical flow", "`flow`"]
     for clip in ("bikes", "carphone"):
