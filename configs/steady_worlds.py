@@ -1,58 +1,61 @@
-"""`steady_worlds`: the bundled `steady`, given a memory and trained on the suite's datasets.
+"""`steady_worlds`: one model for all of the suite's balls, with no rule about any of them.
 
-    bbjax train --config=steady_worlds    # 128 minutes of one core
+    bbjax train --config=steady_worlds    # the bundled weights
 
 docs/benchmarks.md has the scores.
 """
+
+from typing import Any
 
 from ml_collections import ConfigDict
 
 import bbjax
 
-_ONE_STEP = {
-    "train.batch_size": 32,
-    "train.context": 3,
-    "train.horizon": 1,
-    "train.learning_rate": 0.003,
-    "train.decay_fraction": 0.5,
-    "model.noise": 0.01,
-    "data.seed": 1,
-    "data.worlds": "paper,mixed,mixed,gravity,mixed,paper,mixed,friction,mixed,gravity",
-}
-_CROWDED = {
-    "data.worlds": "paper,crowded,gravity,crowded,mixed,paper,crowded,gravity,crowded,friction"
-}
+_WORLDS = "paper,crowded,gravity,curtain,forces,mixed,hurried,friction,curtain,forces,crowded"
+
+
+def _sight(steps: int, context: int, horizon: int, rate: float, falls: float) -> dict[str, Any]:
+    train = {"batch_size": 2, "context": context, "horizon": horizon}
+    train |= {"learning_rate": rate, "decay_fraction": falls}
+    keys = {"steps": steps, "model.learns": "sight", "model.training_slots": 7}
+    return keys | {f"train.{key}": value for key, value in train.items()}
 
 
 def get_config(variant: str = "") -> ConfigDict:
     recipe = {
-        "init_from": "steady",
-        "steps": 43_000,
-        "batch_size": 8,
-        "context": 7,
-        "horizon": 7,
-        "regime": "blind",
-        "optimizer": "muon",
-        "learning_rate": 0.001,
+        "steps": 19_000,
+        "batch_size": 4,
+        "context": 10,
+        "horizon": 14,
+        "augment": True,
+        "optimizer": "soap",
+        "learning_rate": 0.002,
         "warmup_steps": 50,
-        "decay_fraction": 0.235,
-        "weight_decay": 0.02,
+        "decay_fraction": 0.5,
         "clip_norm": 1.0,
         "average": 0.99,
         "select": "last",
-        "validation_videos": 100,
+        "validation_videos": 44,
         "log_every": 250,
-        "checkpoint_every": 1000,
+        "checkpoint_every": 2000,
     }
-    data = {"source": "blend", "frames": 30, "train_videos": 24_000}
-    config = bbjax.base_config("steady_memory", variant, train=recipe, data=data)
-    config.model.noise = 0.0
+    data = {"source": "blend", "frames": 30, "train_videos": 16_000}
+    config = bbjax.base_config("objects", variant, train=recipe, data=data)
+    config.data.worlds = _WORLDS
+    config.model.update(learns="motion", loss_power=0.7)
+    rough = {"model.loss_power": 1.0, "train.learning_rate": 0.005, "train.decay_fraction": 0.2}
     if variant == "":
-        config.train.stages = ({"steps": 30_000, **_ONE_STEP}, {"steps": 2000, **_CROWDED})
+        config.train.stages = (
+            _sight(3000, 4, 3, rate=0.003, falls=0.4),
+            {"steps": 3000, **rough},
+            _sight(2000, 10, 4, rate=0.0015, falls=0.2),  # Now with the motion that it will meet.
+        )
     if variant == "smoke":
-        config.model.update(width=16, coarse_width=16, coarse_blocks=1, head=16)
-        config.train.update(init_from="", warmup_steps=2, context=4, horizon=2)
+        config.model.update(learns="both", slots=2, training_slots=2, width=4)
+        config.train.update(optimizer="adam", warmup_steps=2, context=3, horizon=2)
     if variant == "quick":
         config.data.train_videos = 4000
-        config.train.update(steps=2000, decay_fraction=1.0, checkpoint_every=500)
+        config.train.update(steps=4000, learning_rate=0.005, decay_fraction=0.3)
+        config.train.stages = (_sight(2000, 4, 3, rate=0.003, falls=0.4),)
+        config.model.loss_power = 1.0
     return config

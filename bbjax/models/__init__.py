@@ -21,6 +21,7 @@ BUILT_IN = {
     "steady": "bbjax.models.steady.model:Steady",
     "steady_ensemble": "bbjax.models.steady.ensemble:SteadyEnsemble",
     "steady_memory": "bbjax.models.steady.memory:SteadyMemory",
+    "objects": "bbjax.models.objects.model:Objects",
     "flow": "bbjax.models.flow.model:Flow",
     "nowcast": "bbjax.models.flow.nowcast:Nowcast",
     "layered": "bbjax.models.layered.model:Layered",

@@ -68,3 +68,8 @@ def weighted_mean(by_frame: jax.Array, weight: jax.Array) -> jax.Array:
 def rooted(by_frame: jax.Array, power: float) -> jax.Array:
     """Below a power of 1, frames that no one could predict stop drowning out the rest."""
     return by_frame if power == 1 else (by_frame + _FLOOR) ** power
+
+
+def byte_noise(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Uniform, of variance 1. Random bytes cost a fraction of normal numbers."""
+    return (jax.random.bits(key, shape, jnp.uint8) - 127.5) / 74

@@ -85,6 +85,7 @@ def _direction(gradient: jax.Array, layer: Layer, step: jax.Array) -> tuple[jax.
     variance = _MEMORY * variance + (1 - _MEMORY) * jnp.square(_turned(gradient, bases))
     mean = _turned(layer.mean, bases) / (1 - _MOMENTUM ** (step + 1))
     direction = mean / (jnp.sqrt(variance / (1 - _MEMORY ** (step + 1))) + 1e-8)
+    direction *= gradient.any()  # A layer that the loss no longer reaches stays as it is.
     back = jax.tree.map(jnp.transpose, bases)
     return _turned(direction, back), layer._replace(variance=variance)
 

@@ -12,6 +12,8 @@ from bbjax.datasets.world import World
 from bbjax.errors import require
 from bbjax.metrics.base import Scores
 
+_ALIKE = 16  # Videos that share a strength, and so are simulated together.
+
 
 @dataclasses.dataclass(frozen=True)
 class Gravity(Arena):
@@ -60,6 +62,23 @@ class Hurried(Crowded):
     speed: tuple[float, float] = (0.65, 0.8)
 
 
+@dataclasses.dataclass(frozen=True)
+class Forces(World):
+    """`gravity` or `friction` at other strengths, so that a model must measure them."""
+
+    def examples(
+        self, rngs: Sequence[np.random.Generator], frames: int, size: int
+    ) -> Iterator[Scores]:
+        for first in range(0, len(rngs), _ALIKE):
+            falls, strength = rngs[first].uniform([0, 0.1], [1, 1])
+            world = (
+                Gravity(gravity=0.04 * strength)
+                if falls < 0.6
+                else Friction(friction=0.05 * strength)
+            )
+            yield from world.examples(rngs[first : first + _ALIKE], frames, size)
+
+
 WORLDS: dict[str, type[World]] = {
     "paper": Balls,
     "mixed": Arena,
@@ -69,6 +88,7 @@ WORLDS: dict[str, type[World]] = {
     "outside": Outside,
     "crowded": Crowded,
     "hurried": Hurried,
+    "forces": Forces,
 }
 _SHORT = {"eval.long_videos": 0}
 # The config keys of each test. The last four are the paper's dataset with other balls.

@@ -12,6 +12,7 @@ from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
 from bbjax.models.steady.symmetry import colours, patch_layout
 from bbjax.models.steady.unet import Network, UNet
+from bbjax.nn.losses import byte_noise
 from bbjax.nn.patches import depth_to_space, space_to_depth
 from bbjax.nn.rollout import Cell, rollout
 
@@ -170,5 +171,4 @@ class Steady(Model):
             return frames
         level_key, noise_key = jax.random.split(key)
         level = self.noise * jax.random.uniform(level_key, (len(frames), 1, 1, 1, 1))
-        # Random bytes cost a fraction of normal numbers; 74 is their standard deviation.
-        return frames + level * (jax.random.bits(noise_key, frames.shape, jnp.uint8) - 127.5) / 74
+        return frames + level * byte_noise(noise_key, frames.shape)

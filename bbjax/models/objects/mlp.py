@@ -1,0 +1,52 @@
+"""Small dense networks, as plain functions that a scan can call."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from bbjax.nn.activations import gated
+
+Function = Callable[[jax.Array], jax.Array]
+
+
+class Linear(nn.Module):
+    """Always in float32: a hundredth of a pixel matters here."""
+
+    inputs: int
+    outputs: int
+    variance: float = 1.0
+    bias: bool = True
+
+    @nn.compact
+    def __call__(self) -> Function:
+        init = nn.initializers.normal((self.variance / self.inputs) ** 0.5)
+        kernel = self.param("kernel", init, (self.inputs, self.outputs))
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,)) if self.bias else 0.0
+
+        def linear(x: jax.Array) -> jax.Array:
+            y = jnp.matmul(x.reshape(-1, self.inputs), kernel, precision="highest")
+            return (y + jnp.reshape(bias, (1, -1))).reshape(*x.shape[:-1], self.outputs)
+
+        return linear
+
+
+class MLP(nn.Module):
+    """A gated hidden layer. The output sees the input too, and starts near zero."""
+
+    inputs: int
+    hidden: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self) -> Function:
+        first = Linear(self.inputs, 2 * self.hidden, name="first")()
+        last = Linear(self.inputs + self.hidden, self.outputs, 1e-3, name="last")()
+        return lambda x: last(jnp.concatenate([x, gated(first(x))], -1))
+
+
+def joined(*parts: jax.Array) -> jax.Array:
+    """Concatenates along the last axis, and broadcasts the others."""
+    shape = jnp.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    return jnp.concatenate([jnp.broadcast_to(p, (*shape, p.shape[-1])) for p in parts], -1)
