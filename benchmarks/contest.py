@@ -47,10 +47,12 @@ def peak(precision: str, twins: bool) -> float:
 def measure(
     config: str, task: str, precision: str, rounds: int, twins: list[str]
 ) -> dict[str, Any]:
-    """`twins` are any of `eager` and `compiled`."""
+    """`twins` are any of `eager`, `compiled` and `graphed`."""
     settings = dataclasses.replace(load_settings(config), precision=_PRECISIONS[precision])
     count = settings.train.batch_size if task == "train" else int(task.partition("_")[2])
     case = in_jax.make_case(settings, task == "train", count)
     contenders: dict[str, Any] = {"bbjax": (_SIDES[0], "task", (case,))}
-    contenders |= {twin: (_SIDES[1], "task", (case, twin == "compiled")) for twin in twins}
-    return {"videos": count, "frames": case.frames, "times": in_turns(contenders, rounds)}
+    contenders |= {twin: (_SIDES[1], "task", (case, twin)) for twin in twins}
+    together = jax.default_backend() != "cpu"  # Only there do they leave each other the cores.
+    times = in_turns(contenders, rounds, together, optional=["graphed"])
+    return {"videos": count, "frames": case.frames, "times": times}

@@ -42,17 +42,21 @@ def outcome(case: Case) -> tuple[Any, float]:
     return found, counter.get_total_flops() / len(videos)
 
 
-def task(case: Case, compiled: bool) -> Callable[[], Any]:
+def task(case: Case, mode: str) -> Callable[[], Any]:
+    """`mode` is `eager`, `compiled`, or `graphed`: compiled, and replayed as one CUDA graph."""
     _use(case.settings.precision)
-    twin, train = _twin(case, compiled).to(DEVICE), case.settings.train
+    twin, train = _twin(case, mode != "eager").to(DEVICE), case.settings.train
     halved = case.settings.precision == "bfloat16"
     clips, optimizers = torch.tensor(case.videos, device=DEVICE), twin.optimizers(train)
     weights = list(twin.parameters())
     averages = [weight.detach().clone() for weight in weights] if train.average else []
 
-    def step() -> float:
+    def autocast() -> torch.autocast:  # A graph cannot use its cache of cast weights.
+        return torch.autocast(DEVICE, torch.bfloat16, halved, cache_enabled=mode != "graphed")
+
+    def step() -> torch.Tensor:
         twin.zero_grad()
-        with torch.autocast(DEVICE, torch.bfloat16, halved):
+        with autocast():
             loss = twin.loss(clips, train.context, case.own_input)
         loss.backward()
         if train.clip_norm:
@@ -61,15 +65,39 @@ def task(case: Case, compiled: bool) -> Callable[[], Any]:
             optimizer.step()
         if averages:
             torch.optim.swa_utils.get_ema_multi_avg_fn(train.average)(averages, weights, None)
-        return loss.item()
+        return loss.detach()
 
     @torch.no_grad()
-    def rollout() -> np.ndarray:
-        with torch.autocast(DEVICE, torch.bfloat16, halved):
-            future = twin.predict(torch.as_tensor(case.videos, device=DEVICE), HORIZON)
-        return future.clip(0, 1).cpu().numpy()
+    def rollout() -> torch.Tensor:
+        with autocast():
+            return twin.predict(clips, HORIZON).clip(0, 1)
 
-    return step if case.training else rollout
+    work = step if case.training else rollout
+    work = _graphed(work) if mode == "graphed" else work
+
+    def timed() -> np.ndarray:
+        if not case.training:  # As bbjax's, a prediction starts and ends on the host.
+            clips.copy_(torch.as_tensor(case.videos))
+        return work().cpu().numpy()
+
+    return timed
+
+
+def _graphed(work: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):  # Compiling, cuDNN's trials and the optimiser's state come first.
+            work()
+    torch.cuda.current_stream().wait_stream(stream)
+    with torch.cuda.graph(graph):
+        result = work()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return result
+
+    return replay
 
 
 def square_product(side: int, precision: str) -> Callable[[], Any]:

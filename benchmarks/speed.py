@@ -38,10 +38,10 @@ def table(results: dict[str, Any]) -> Table:
         seconds, peak = ours["seconds"]["median"], results["peaks"].get(name.split()[2])
         ratio = f"{best['seconds']['median'] / seconds:.2f}" if best else "-"
         share = f"{row['operations'] / seconds / peak:.0%}" if row["operations"] and peak else "-"
-        rows.append([*name.split(), *(*speeds, "-", "-")[:3], ratio, *pairs, share])
-    header = ["model", "task", "precision", "bbjax", "eager", "compiled", "ratio", "compile, s"]
-    note = "Frames a second: median (range). Pairs are bbjax / the faster PyTorch."
-    return Table("Speed", [*header, "memory, GB", "of peak"], rows, note)
+        rows.append([*name.split(), *(*speeds, *"---")[:4], ratio, *pairs, share])
+    header = ["model", "task", "precision", "bbjax", "eager", "compiled", "graphed", "ratio"]
+    note = "Frames a second: median (range). Pairs are bbjax / the fastest PyTorch."
+    return Table("Speed", [*header, "compile, s", "memory, GB", "of peak"], rows, note)
 
 
 def _flags(precisions: list[str]) -> argparse.Namespace:
@@ -66,7 +66,8 @@ def main() -> None:
     from benchmarks.contest import agreement, measure, peak, precisions
 
     flags, began = _flags(precisions()), time.monotonic()
-    twins = ["eager", "compiled"][: flags.twins * (1 + flags.compile)]
+    compiled = ["compiled", "graphed"] if "tf32" in precisions() else ["compiled"]
+    twins = ["eager", *compiled * flags.compile] * flags.twins
     libraries = versions() | ({"torch": importlib.metadata.version("torch")} if twins else {})
     results = {"hardware": hardware(), "versions": libraries, "peaks": {}, "rows": {}}
     if flags.output and flags.output.exists():

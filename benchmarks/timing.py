@@ -7,8 +7,8 @@ import re
 import resource
 import statistics
 import time
-from collections.abc import Mapping
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Collection, Mapping
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +48,28 @@ def _peak_bytes() -> int:
     return _current["side"].device_bytes() or _resident_bytes()
 
 
-def in_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict[str, Any]]:
-    """Each one's seconds for a call, its seconds of compiling, and its peak memory."""
+def in_turns(
+    contenders: Mapping[str, Contender],
+    rounds: int,
+    together: bool = False,
+    optional: Collection[str] = (),
+) -> dict[str, dict[str, Any]]:
+    """Each one's seconds for a call, its seconds of compiling, and its peak memory.
+
+    They may compile `together`. An `optional` one that fails to start is left out, with a line.
+    """
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
-        first = {n: pool.submit(_prepare, *contenders[n]).result() for n, pool in pools.items()}
+        starts = {}
+        for name, pool in pools.items():
+            starts[name] = pool.submit(_prepare, *contenders[name])
+            wait([] if together else [starts[name]])
+        for name in starts.keys() & optional:
+            if error := starts[name].exception():
+                print(f"{name} is left out: {error!r:.200}", flush=True)
+                del pools[name]
+        first = {name: starts[name].result() for name in pools}
         times, began = [], time.monotonic()
         while len(times) < rounds and (
             len(times) < 3 or time.monotonic() - began < _ENOUGH_SECONDS

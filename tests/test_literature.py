@@ -49,14 +49,17 @@ def test_parameter_counts_are_the_published_ones(config, count):
     assert count_parameters(jax.eval_shape(lambda: fresh_variables(model, settings))) == count
 
 
-def test_predrnns_layers_follow_its_equations():
-    stack, frames = Zigzag(2, 3, 3), normal(2, 2, 5, 4, 2)
-    state = stack.zero_state(frames[0])
-    variables, apply = random_weights(stack, state, frames[0]), jax.jit(stack.apply)
-    weights, zero = variables["params"], np.zeros((2, 5, 4, 3))
+@pytest.mark.parametrize("videos", [2, 8])  # Enough of them take Winograd's convolution.
+def test_predrnns_layers_follow_its_equations(videos):
+    stack, frames = Zigzag(2, 3, 3), normal(2, videos, 5, 4, 2)
+    shapes = jax.eval_shape(lambda: stack.init(KEY, frames[0]))
+    variables = shaken(jax.tree.map(lambda array: np.zeros(array.shape), shapes), 0.3)
+    step, state, axis = stack.apply(variables, frames[0])
+    weights, zero, step = variables["params"], np.zeros((videos, 5, 4, 3)), jax.jit(step)
+    assert axis == (2 if videos == 8 else 0)
     h, c, m = [zero, zero], [zero, zero], zero
     for x in frames:
-        state, found = apply(variables, state, x)
+        state, found = step(state, x)
         for n in (0, 1):
             w = weights[f"layer_{n}"]
             i, f, g, i2, f2, g2, o = np.split(conv(x, w["input"]), 7, -1)

@@ -27,11 +27,13 @@ class Emulator(NextFrame):
         width: Channels in each block.
         blocks: How many there are.
         patch: The side of the squares of pixels that become channels. 0 picks it by the grid.
+        half_steps: Let the filters shift by half a cell, as the pixels of a patch need.
     """
 
     width: int = 32
     blocks: int = 4
     patch: int = 0
+    half_steps: bool = True
 
     def make_network(self) -> nn.Module:
         require(self.width >= 2 and self.width % 2 == 0, "model.width must be even")
@@ -43,7 +45,7 @@ class Emulator(NextFrame):
             max(n for n in range(1, patch + 1) if side % n == 0 or not wrap)
             for side, wrap in zip(size, self.wraps, strict=True)
         )
-        return FilterNet(channels, self.width, self.blocks, patches, self.wraps)
+        return FilterNet(channels, self.width, self.blocks, patches, self.wraps, self.half_steps)
 
 
 class FilterNet(nn.Module):
@@ -54,6 +56,7 @@ class FilterNet(nn.Module):
     blocks: int
     patches: tuple[int, ...]
     wraps: tuple[bool, ...]
+    half_steps: bool
 
     @nn.compact
     def __call__(self, frames: jax.Array, train: bool) -> jax.Array:
@@ -99,9 +102,14 @@ class FilterNet(nn.Module):
         length = np.sqrt(yy + xx + least**2)
         even = [yy - 1, xx - 1, 2 * x * y, length - 1, np.log(length), 2 * least / length]
         even += [(yy - xx) / length**2, 2 * x * y / length**2]
+        odd = [y, x, y / length, x / length]
+        if self.half_steps:
+            down, across = np.sin(ky / 2), np.sin(kx / 2)
+            even += [2 * np.cos(ky / 2) - 1, 2 * np.cos(kx / 2) - 1, 2 * down * across]
+            odd += [down, across] * 2
         hidden = jnp.tanh(Mix(_BASIS, name="wave")(jnp.float32(np.stack(even)[:, None])))
-        odd = np.stack([y, x, y / length, x / length]).repeat(_BASIS // 4, 0)[:, None]
-        return jnp.concatenate([jnp.ones_like(hidden[:1]), hidden[1:], jnp.float32(odd) * hidden])
+        signs = jnp.float32(np.stack(odd).repeat(_BASIS // len(odd), 0)[:, None])
+        return jnp.concatenate([jnp.ones_like(hidden[:1]), hidden[1:], signs * hidden])
 
 
 class Block(nn.Module):

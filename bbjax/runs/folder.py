@@ -32,7 +32,7 @@ _FREE_KEYS = {
 }
 _PATHS = ["data.path", "data.validation_path", "data.test_path"]
 FITTED = ("steps", "level_steps", "log_every", "checkpoint_every")  # To `train.minutes`.
-_START = ("open_gates", "gate_lift")
+_START = ("open_gates", "gate_lift", "half_steps")
 _MSES = {
     "mse": "paper's unit",
     "mse_per_pixel": "per pixel",

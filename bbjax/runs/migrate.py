@@ -18,6 +18,7 @@ _ABSENT = {
     "stacked": _AUTHORS_RECIPE,
     "encoder_decoder": _AUTHORS_RECIPE,
     "pgn": {"loss_power": 1.0},
+    "emulator": {"half_steps": False},
 }
 # Keys that no longer exist, by section. None of them changed what a run learnt.
 _DROPPED = {"train": ("feed", "spectral", "graphs", "unroll", "pad_channels", "fold_pixels")}

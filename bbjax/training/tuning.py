@@ -43,7 +43,10 @@ def calibrated(state: TrainState, model: Model, settings: Settings, source: Data
     least = [_LEAST_SPREAD] * model.frame_shape[-1] + [_LEAST_INPUT_SPREAD] * model.num_inputs
     spread = np.maximum(np.sqrt((square - mean**2).clip(0)), least)
     found = {"mean": mean, "spread": spread, "change": (change / spread).clip(_LEAST_CHANGE)}
-    return _with(state, **found)
+    # A few violent steps raise the mean change, and noise of that size would drown the others.
+    changes = (np.nan_to_num(np.stack(rows)[:, 2]) / spread)[:, : model.frame_shape[-1]].sum(1)
+    calm = max(np.median(changes) / max(changes.mean(), 1e-30), 1 / _RAISE)
+    return _with(state, **found, noise_gain=np.minimum(calm, 1))
 
 
 def _moments(pair: np.ndarray) -> np.ndarray:
@@ -59,7 +62,7 @@ def retuned(model: Model, settings: Settings, held: Trajectories, state: TrainSt
         return state
     variables, first = local_copy(state.variables), held.head(_ROLLOUTS)
     gain, change = (np.asarray(variables[TUNED][name]) for name in ("noise_gain", "change"))
-    if gain >= _MOST_GAIN:
+    if _RAISE * gain > _MOST_GAIN:
         return state
     predictor = Predictor(model, variables, settings.precision, scale=held.scale)
     values, context = first.values(), settings.eval.context

@@ -8,6 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
+def adam(weights: list[nn.Parameter], rate: float) -> torch.optim.Optimizer:
+    return torch.optim.Adam(weights, rate, fused=True, capturable=weights[0].is_cuda)
+
+
 class Twin(nn.Module):
     """Takes videos `[N, T, H, W, C]` in [0, 1].
 
@@ -38,7 +42,7 @@ class Twin(nn.Module):
         raise NotImplementedError
 
     def optimizers(self, train: Any) -> list[torch.optim.Optimizer]:
-        return [torch.optim.Adam(self.parameters(), train.learning_rate, fused=True)]
+        return [adam(list(self.parameters()), train.learning_rate)]
 
 
 class Convolutional(Twin):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.twins.base import Twin, as_videos, by_time, fold, unfold
+from benchmarks.twins.base import Twin, adam, as_videos, by_time, fold, unfold
 from benchmarks.twins.optimizers import Muon
 
 Layers = dict[str, tuple[Tensor, Tensor]]
@@ -103,7 +103,7 @@ class Steady(Twin):
         )
         return [
             Muon(kernels, train.learning_rate, train.weight_decay),
-            torch.optim.Adam(biases, train.learning_rate, fused=True),
+            adam(biases, train.learning_rate),
         ]
 
     def _inputs(self, videos: Tensor) -> list[Tensor]:

@@ -12,12 +12,12 @@ from bbjax.errors import require
 
 # Scenario, size and steps. A step on the full grid costs five times as much as on the small one.
 _SCENARIOS = (
-    ("diff_ks", 32, 5000),
+    ("diff_ks", 32, 10_000),
     ("diff_burgers", 32, 5000),
     ("diff_ks", 160, 3000),
     ("diff_burgers", 160, 9000),
     ("phy_kolm_flow", 160, 3000),
-    ("phy_gs_type", 160, 9000),
+    ("phy_gs_type", 160, 23_000),
     ("phy_aniso_diff", 160, 3000),
 )
 _SCORING = {"eval.videos": 0, "eval.window_stride": 100, "eval.long_videos": 0}
