@@ -41,8 +41,8 @@ class Objects(Model):
     learns: str = "both"
     unroll: int = 3
     warp: float = 0.15
-    loss_power: float = 1.0
-    noise: float = 0.06
+    loss_power: float = 0.8
+    noise: float = 0.03
 
     min_context = 2
     takes_missing = True

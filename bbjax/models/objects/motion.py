@@ -55,25 +55,25 @@ def length(vector: jax.Array, least: float = 1e-3) -> jax.Array:
 class Messages(nn.Module):
     """What one thing does to another's velocity, along the line between them.
 
-    It sees only invariants, the first of which is a distance, and so treats all directions alike.
+    It sees only invariants, and so treats all directions alike: a distance, two sizes, two more.
     """
 
     width: int
 
     @nn.compact
     def __call__(self) -> Callable[..., jax.Array]:
-        network, reach = MLP(5, self.width, 3, name="network")(), Linear(5, 1, 1e-3, name="reach")()
+        network, reach = MLP(6, self.width, 3, name="network")(), Linear(2, 1, 1e-3, name="reach")()
         sharpness = 4 * jnp.exp(2 * self.param("sharpness", nn.initializers.zeros, ()))
 
         def message(normal: jax.Array, relative: jax.Array, *invariants: jax.Array) -> jax.Array:
             closing = dot(relative, normal)
             inputs = stop_gradient(joined(*invariants, jnp.tanh(closing)))
-            within = reach(inputs) - inputs[..., :1]
+            within = reach(inputs[..., 1:3]) - inputs[..., :1]
             # The edge becomes too sharp to learn its place from, so a softer one lends its slope.
             soft = nn.sigmoid(stop_gradient(sharpness).clip(max=_SHARPEST_SLOPE) * within)
             near = nn.sigmoid(sharpness * stop_gradient(within)) + soft - stop_gradient(soft)
             gate, scale, push = jnp.split(network(inputs), 3, -1)
-            change = 3 * jnp.tanh(scale / 3) * closing + jnp.tanh(push) / 10
+            change = 3 * jnp.tanh(scale / 3) * closing + jnp.tanh(push / 4) / 2
             return near * nn.sigmoid(4 * gate + 2) * change * normal
 
         return message
@@ -89,7 +89,7 @@ class Motion(nn.Module):
         self.field, self.share = MLP(CODE, self.width, 4), MLP(4 + CODE, self.width, 2)
         self.response = MLP(2, self.width, 1)
         self.gain = MLP(4 + MEMORY, self.width, 1 + MEMORY)
-        self.witness = MLP(12 + MEMORY, self.width, 1 + CODE)
+        self.witness = MLP(12 + MEMORY, 2 * self.width, 1 + CODE)
 
     def summariser(self, shape: tuple[int, ...]) -> Callable[[Moving, jax.Array], jax.Array]:
         """The logarithm of a sum over slots. Training makes of it what true videos conserve."""
@@ -116,7 +116,7 @@ class Motion(nn.Module):
             own, inward = size[:, :, None] / USUAL_SIZE - 1, _INWARD[None, None]
             gap = (dot(place[:, :, None], inward) + far[None, None, :, None]) / USUAL_SIZE
             along = 10 * dot(pull[:, :, None], inward)
-            inputs = jnp.clip(gap - 1, -2, 4), own, along, 10 * drag[..., None]
+            inputs = jnp.clip(gap - 1, -2, 4), own, 0 * own, along, 10 * drag[..., None]
             velocity += edges(inward, velocity[:, :, None], *inputs).sum(2)
             offset = place[:, :, None] - place[:, None]
             distance, other = length(offset), own.swapaxes(1, 2)
@@ -125,6 +125,7 @@ class Motion(nn.Module):
                 own,
                 other,
                 jnp.log((1 + own) / (1 + other)),
+                own * other,
             )
             relative = velocity[:, :, None] - velocity[:, None]
             pushes = pairs(offset / distance, relative, *inputs)
@@ -136,9 +137,9 @@ class Motion(nn.Module):
         def step(moving: Moving, code: jax.Array, first: jax.Array | None = None) -> Moving:
             pull, drag, heed = jnp.split(field(code), [2, 3], -1)
             if first is not None:
-                change = jnp.tanh(summary(moving, code) - first)
+                change = jnp.tanh(2 * (summary(moving, code) - first)) / 2
                 gain = response(joined(jnp.tanh(8 * jnp.abs(change)), change))
-                gain = nn.sigmoid(4 * heed) * jnp.tanh(gain * change) / 2
+                gain = nn.sigmoid(8 * heed) * jnp.tanh(gain * change) / 2
                 moving = moving._replace(velocity=moving.velocity * (1 + gain))
             return jax.lax.fori_loop(  # type: ignore[no-any-return]
                 0, _SUBSTEPS, lambda _, m: substep(pull / 20, drag / 100, m), moving
