@@ -36,8 +36,8 @@ def pytest_collection_finish():
     gc.freeze()  # What is imported by now is never garbage.
 
 
-def pytest_sessionfinish():
-    gc.freeze()  # Pytest would spend seconds on collecting JAX's traces, just before it exits.
+def pytest_runtest_teardown():
+    gc.freeze()  # JAX keeps its traces, and each collection would go through them again.
 
 
 @pytest.fixture(scope="session")

@@ -100,6 +100,7 @@ def test_a_pass_counts_only_if_the_ball_was_known_hidden_and_untouched():
     assert came_out(frames, 2)[0] is None
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_suite_scores_a_function_and_the_oracle_is_far_ahead(cli, refusal):
     with open("still.py", "w") as file:
         file.write("def last(context, horizon):\n    return context[:, -1:].repeat(horizon, 1)\n")

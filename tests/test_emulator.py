@@ -19,6 +19,7 @@ from bbjax.training.step import TrainState, fresh_variables
 from tests.helpers import ROOT, results
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_guide_leads_from_the_wells_files_to_a_table(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "simulations.md").read_text()
@@ -69,6 +70,15 @@ def test_steps_are_drawn_in_proportion_to_their_change():
     batches = Batches(dataset.training(), settings)
     starts = np.concatenate([batches.choose(step)[0].start for step in range(400)])
     assert np.bincount(starts) / len(starts) == pytest.approx([0.5, 0.125, 0.125, 0.25], abs=0.05)
+
+
+@pytest.mark.parametrize(("levels", "gain"), [([0, 1, 2, 3, 4], 1), ([0, 5, 6, 7, 8], 0.5)])
+def test_the_noise_follows_the_median_change(levels, gain):
+    field = np.reshape(levels, (1, -1, 1, 1, 1)) + np.random.default_rng(0).random((10, 1, 8, 8, 1))
+    settings, dataset = opened(field)
+    model = model_for(settings, dataset.frame_shape, dataset.scale)
+    state = tuning.calibrated(TrainState(0, {"tuned": {}}, None, None), model, settings, dataset)
+    assert state.variables["tuned"]["noise_gain"] == pytest.approx(gain, abs=0.07)
 
 
 @pytest.mark.parametrize(("gain", "raised"), [(-0.1, 1), (0.1, 3), (100, 3)])

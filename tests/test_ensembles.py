@@ -1,4 +1,4 @@
-"""Drawing several futures, and the shipped models of the harder worlds."""
+"""Drawing several futures, and the rule by which `steady_memory` finds an occluder."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import pytest
 import bbjax
 from bbjax.metrics.ensembles import crps_sums
 from bbjax.models.steady.occluders import find_occluders
-from bbjax.runs import predictor
 from bbjax.runs.predictor import Predictor
 from tests.helpers import drifting, split_of, with_any_weights
 
@@ -53,14 +52,3 @@ def test_only_the_curtain_is_taken_for_a_cover():
     grey = (np.abs(curtained.read() - 0.5) < 0.01).all(1)
     np.testing.assert_array_equal(find_occluders(curtained.read()[:, :10]), grey)
     assert grey.mean() == pytest.approx(0.3, abs=0.02) and not find_occluders(slow.read()).any()
-
-
-def test_steady_worlds_knows_other_balls_and_what_is_behind_the_curtain(monkeypatch):
-    model, keys = bbjax.load("steady_worlds"), {"eval.videos": 16, "eval.window_stride": 30}
-    found = bbjax.suite(model, tests=["small", "curtain"], overrides=keys)
-    assert found["small"]["rollout"]["mse"]["mean"] < 20
-    assert found["curtain"]["rollout"]["came_out"]["mean"] >= 0.7
-    context = split_of("test", 16, source="curtain").read()[:, :10]
-    whole = model.predict(context, 3)
-    monkeypatch.setattr(predictor, "_CHUNK_FRAMES", 1)
-    np.testing.assert_allclose(model.predict(context, 3), whole, atol=1e-4)

@@ -50,7 +50,7 @@ def test_the_full_and_quick_configs_build(name):
 
 
 _CONFIG_OF = {"stacked": "convlstm", "encoder_decoder": "multi_decoder", "layered": "digits"}
-_CONFIG_OF |= {"steady_memory": "steady_worlds"}
+_CONFIG_OF |= {"objects": "steady_worlds"}
 _SMALLER = {"simvp": {"model.blocks": 1, "train.horizon": 5}}
 _OTHER_LAYERS = ["lstm", "seq2seq", "seq2seq_lstm", "bottleneck"]
 

@@ -26,7 +26,7 @@ from bbjax.nn.machine import hardware, versions
 from bbjax.report.cells import as_text
 from bbjax.report.findings import BEHIND_PERSISTENCE, beats_persistence, failures, scope
 from bbjax.report.tables import headline_table, lead_tables
-from bbjax.runs import FORMAT_VERSION, Run
+from bbjax.runs import FORMAT_VERSION, Run, migrate
 from bbjax.runs.predictor import Predictor
 from bbjax.runs.trained import Trained, open_trained
 
@@ -140,6 +140,8 @@ def _start_of(origin: Trained, dataset: Dataset, settings: Settings) -> Predicto
     model = origin.config.settings.model
     names_code = ":" in model["name"] + model.get("network", "")
     try:
+        is_gone = migrate.config_name(model, str(origin.start)) != str(origin.start)
+        require(not is_gone, "its weights are no longer bundled")
         start = open_trained(str(origin.start), builtin_only=not names_code).predictor()
         start.require_fitting((1, settings.eval.context, *dataset.frame_shape))
         ours, theirs = start.scale, dataset.scale

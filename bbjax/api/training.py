@@ -19,7 +19,7 @@ from bbjax.evaluation.scoring import scorer_for
 from bbjax.metrics.base import MetricFunction
 from bbjax.models import model_class
 from bbjax.models.next_frame import NextFrame
-from bbjax.runs import Run
+from bbjax.runs import Run, migrate
 from bbjax.runs.trained import open_trained
 from bbjax.training import devices, loop
 from bbjax.training.budget import fitted_to_minutes
@@ -39,27 +39,33 @@ def train(
 ) -> FinishedRun:
     """Of several processes, all train; the first alone holds the lock, speaks and scores."""
     custom = {"train.optimizer": "custom"} if optimizer is not None else {}
-    settings = load_settings(config, with_data({**(overrides or {}), **custom}, data))
+    keys = with_data({**(overrides or {}), **custom}, data)
+    settings = load_settings(config, keys)
     run = Run(workdir or Path("runs", settings.name.replace(":", "-")))
+    earlier = run.read_config() if run.config.is_file() else None
+    if (
+        earlier
+        and (now := migrate.config_name(earlier.settings.model, settings.name)) != settings.name
+    ):
+        settings = load_settings(now, keys)
     first = devices.is_first_process()
     if not first:
         logging.getLogger("bbjax").setLevel(logging.ERROR)
     warn_of_idle(overrides or {}, settings)
-    kept_start = run.with_own_start(settings).model != settings.model
-    if "model.open_gates" in (overrides or {}) and kept_start:
+    given, settings = settings, run.with_own_start(settings)
+    if "model.open_gates" in keys and settings.model != given.model:
         logging.getLogger(__name__).warning("model.open_gates has no effect on a stored run.")
-    earlier = run.read_config() if run.config.is_file() else None
     _require_optimizer(optimizer, settings, *[earlier.settings] if earlier else [])
     start = settings.train.init_from if settings.data.path and not earlier else ""
     one_step = issubclass(model_class(settings.model["name"]), NextFrame)
-    shorten = one_step and "eval.horizon" not in (overrides or {})
+    shorten = one_step and "eval.horizon" not in keys
     if shorten and earlier and earlier.manifest:  # Its horizon may have been cut to its data.
         horizon = min(settings.eval.horizon, earlier.settings.eval.horizon)
         settings = dataclasses.replace(
             settings, eval=dataclasses.replace(settings.eval, horizon=horizon)
         )
     settings, dataset = opened(
-        run.with_own_start(settings),
+        settings,
         data,
         shorten,
         run=earlier,
@@ -67,7 +73,7 @@ def train(
         start=open_trained(start).config if start else None,
     )
     require(dataset.count("train"), "data.test_path needs a data.path to train on")
-    if dataset.is_recorded and dataset.scale and "train.augment" not in (overrides or {}):
+    if dataset.is_recorded and dataset.scale and "train.augment" not in keys:
         # A mirror would have to turn a wind's sign, and the Earth's rotation has no mirror image.
         mirrored = bool(earlier and earlier.settings.train.augment)
         settings = dataclasses.replace(

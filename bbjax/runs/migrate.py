@@ -30,6 +30,12 @@ _NOWCAST_KEYS = {
 }
 
 
+def config_name(stored: Stored, name: str) -> str:
+    """The name that a bundled config has now, for a run with this `model` section."""
+    was_worlds = stored["name"] == "steady_memory" and name.partition(":")[0] == "steady_worlds"
+    return name.replace("worlds", "memory") if was_worlds else name
+
+
 def resumed(stored: Stored, given: Stored) -> Stored:
     """The settings with which the command that began a run goes on with it."""
     if (stored["model"]["name"], given["model"]["name"]) != ("flow", "nowcast"):

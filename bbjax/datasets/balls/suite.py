@@ -70,13 +70,9 @@ class Forces(World):
         self, rngs: Sequence[np.random.Generator], frames: int, size: int
     ) -> Iterator[Scores]:
         for first in range(0, len(rngs), _ALIKE):
-            falls, strength = rngs[first].uniform([0, 0.1], [1, 1])
-            world = (
-                Gravity(gravity=0.04 * strength)
-                if falls < 0.6
-                else Friction(friction=0.05 * strength)
-            )
-            yield from world.examples(rngs[first : first + _ALIKE], frames, size)
+            kind, strength = rngs[first].uniform([0, 0.1], [1, 1])
+            worlds = Gravity(gravity=0.04 * strength), Friction(friction=0.05 * strength)
+            yield from worlds[int(kind >= 0.6)].examples(rngs[first : first + _ALIKE], frames, size)
 
 
 WORLDS: dict[str, type[World]] = {

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -15,7 +14,8 @@ from bbjax.nn.losses import byte_noise
 
 _PASSES = 3
 _SETTLING = 3  # Frames before a velocity can be known well.
-_CONSERVED = 0.03
+_CONSERVED = 0.03  # The most by which a summary's logarithm may change, for a warp to be taught.
+_UPPER_QUARTILE = 0.67  # Of a normal number.
 _FRONT_FROM = 400  # Updates. Until the slots work, the front would learn to paint the things.
 _AREA, _MOST_SLOTS = 60 * 60, 128
 
@@ -52,7 +52,10 @@ class Objects(Model):
     def __post_init__(self) -> None:
         for name in ("slots", "training_slots", "width", "unroll", "loss_power"):
             require(getattr(self, name) > 0, f"model.{name} must be positive")
-        require(self.learns in ("sight", "motion", "both"), "model.learns: sight, motion or both")
+        require(
+            self.learns in ("sight", "motion", "both"), "model.learns must be sight, motion or both"
+        )
+        require(min(self.warp, self.noise) >= 0, "model.warp and model.noise must be at least 0")
         super().__post_init__()
 
     def setup(self) -> None:
@@ -133,20 +136,18 @@ class Objects(Model):
         """Short runs on its own. Some start too slow or too fast, to teach the way back."""
         first, unroll = context - 2, min(self.unroll, len(ages) - context + 1)
         starts = len(ages) - first - unroll
-        step, summarise = (
-            f(self.frame_shape) for f in (self.motion.stepper, self.motion.summariser)
-        )
+        step = self.motion.stepper(self.frame_shape)
 
         def merged(x: jax.Array, ahead: int = 0) -> jax.Array:
             return x[first + ahead : first + ahead + starts].reshape(-1, *x.shape[2:])
 
         moving = jax.tree.map(merged, beliefs.moving)
         code = jnp.tile(beliefs.code[first], (starts, 1, 1))
-        summaries = summarise(moving, code)
+        summaries = self.motion.summariser(self.frame_shape)(moving, code)
         summary = jnp.tile(summaries[: ages.shape[1]], (starts, 1, 1))
         chance, size = jax.random.normal(key, (2, *summary.shape))
         # Where the summary truly changes, as under friction, there is no way back to teach.
-        warped = (chance > 0.67) & (jnp.abs(summaries - summary) < _CONSERVED)
+        warped = (chance > _UPPER_QUARTILE) & (jnp.abs(summaries - summary) < _CONSERVED)
         moving = moving._replace(velocity=moving.velocity * jnp.exp(self.warp * size * warped))
 
         def one(moving: Moving, _: None) -> tuple[Moving, jax.Array]:
@@ -163,9 +164,8 @@ class Objects(Model):
 
     def _noisy(self, clips: jax.Array, key: jax.Array) -> jax.Array:
         level_key, noise_key = jax.random.split(key)
-        level = self.noise * nn.relu(
-            4 * jax.random.uniform(level_key, (len(clips), 1, 1, 1, 1)) - 3
-        )
+        draw = jax.random.uniform(level_key, (len(clips), 1, 1, 1, 1))
+        level = self.noise * (4 * draw - 3).clip(0)
         return (clips + level * byte_noise(noise_key, clips.shape)).clip(0, 1)
 
     def _miss(self, predicted: jax.Array, found: jax.Array, weights: jax.Array) -> jax.Array:

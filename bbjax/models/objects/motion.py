@@ -80,7 +80,13 @@ class Messages(nn.Module):
 
 
 class Motion(nn.Module):
-    """Each method returns a function, for a scan to call."""
+    """Each method returns a function, for a scan to call.
+
+    `pairs` and `edges` are what other slots and the frame's edges do to a slot. `field` turns the
+    code into a pull, a drag, and how much to heed the summary. `share` is a slot's part in that
+    summary, and `response` what to do once it has changed. In the filter, `gain` says how far a
+    surprise corrects a velocity, and `witness` what a slot's path suggests for the code.
+    """
 
     width: int
 
@@ -120,19 +126,13 @@ class Motion(nn.Module):
             velocity += edges(inward, velocity[:, :, None], *inputs).sum(2)
             offset = place[:, :, None] - place[:, None]
             distance, other = length(offset), own.swapaxes(1, 2)
-            inputs = (
-                (distance / USUAL_SIZE - 2).clip(max=4),
-                own,
-                other,
-                jnp.log((1 + own) / (1 + other)),
-                own * other,
-            )
+            sizes = own, other, jnp.log((1 + own) / (1 + other)), own * other
+            inputs = (distance / USUAL_SIZE - 2).clip(max=4), *sizes
             relative = velocity[:, :, None] - velocity[:, None]
             pushes = pairs(offset / distance, relative, *inputs)
             velocity += (pushes * (presence > 0)[:, None]).sum(2)
-            return Moving(
-                Slots(place, size, presence), velocity.clip(-_FASTEST, _FASTEST) * (presence > 0)
-            )
+            velocity = velocity.clip(-_FASTEST, _FASTEST) * (presence > 0)
+            return Moving(Slots(place, size, presence), velocity)
 
         def step(moving: Moving, code: jax.Array, first: jax.Array | None = None) -> Moving:
             pull, drag, heed = jnp.split(field(code), [2, 3], -1)

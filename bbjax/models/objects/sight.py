@@ -5,6 +5,7 @@ iterative amortised inference (Marino et al., 2018). Frames are `[N, H, C, W]` h
 spares the products any transposition.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ USUAL_SIZE = 7.0  # Pixels.
 _SIZES = 2.5, 16.0
 _SPRITE, _GLIMPSE = np.linspace(-1.5, 1.5, 24), np.linspace(-1.7, 1.7, 14)  # In sizes.
 _BLUR = 3.0  # Pixels, of the error in which a free slot looks for a place.
+
+_product = functools.partial(jnp.einsum, precision="highest")  # A GPU's rounding would blur places.
 
 
 class Slots(NamedTuple):
@@ -59,9 +62,9 @@ def _weights(slots: Slots, grid: np.ndarray, axis: int, side: int, last: bool = 
 def _glimpses(planes: jax.Array, slots: Slots) -> jax.Array:
     """`[N, slots, points, planes, points]`: each slot's view, at its own scale."""
     rows, columns = (_weights(slots, _GLIMPSE, a, planes.shape[1 + 2 * a]) for a in (0, 1))
-    bands = jnp.einsum("nkih,nhcw->nkicw", rows, planes)
+    bands = _product("nkih,nhcw->nkicw", rows, planes)
     scale = jnp.square(2.2 / slots.size)[..., None, None]
-    return scale * jnp.einsum("nkicw,nkjw->nkicj", bands, columns)
+    return scale * _product("nkicw,nkjw->nkicj", bands, columns)
 
 
 def _least_explained(missed: jax.Array) -> jax.Array:
@@ -71,7 +74,7 @@ def _least_explained(missed: jax.Array) -> jax.Array:
         np.exp(-np.square((at[:, None] - np.arange(side) - 0.5) / _BLUR).clip(max=80) / 2)
         for at, side in zip(points, missed.shape[1:], strict=True)
     )
-    blurred = jnp.einsum("ih,nhw,jw->nij", rows, missed, columns)
+    blurred = _product("ih,nhw,jw->nij", rows, missed, columns)
     index = jnp.divmod(blurred.reshape(len(missed), -1).argmax(1), len(columns))
     return 1.0 + 2 * jnp.stack(index, -1)[:, None]
 
@@ -105,8 +108,8 @@ class Sight(nn.Module):
 
         def paint(slots: Slots) -> jax.Array:
             rows, columns = (_weights(slots, _SPRITE, a, shape[a], bool(a)) for a in (0, 1))
-            rows = jnp.stack([rows @ channel for channel in sprite], 2)
-            return jnp.einsum("nhckj,nkjw->nhcw", rows, columns * slots.presence[..., None])
+            rows = jnp.stack([_product("nhki,ij->nhkj", rows, plane) for plane in sprite], 2)
+            return _product("nhckj,nkjw->nhcw", rows, columns * slots.presence[..., None])
 
         return paint
 
