@@ -117,7 +117,9 @@ def test_every_variant_is_valid_and_a_cpu_curriculum_passes_through_its_levels(s
             assert last_level(train) >= min(last_level(full), train.horizon - 1)
 
 
-@pytest.mark.parametrize("study", ["steady_ablation", "steady_limits", "steady_unroll", "claims"])
+@pytest.mark.parametrize(
+    "study", ["steady_ablation", "steady_limits", "steady_unroll", "claims", "worlds_long"]
+)
 def test_a_study_has_a_result_for_each_run_on_the_videos_that_it_names(study):
     assert read_study(f"{study}:smoke", {})[1]
     for run in read_study(study, {})[1]:

@@ -15,6 +15,7 @@ from bbjax.datasets.balls.published import PUBLISHED, PUBLISHED_AT_30
 from bbjax.datasets.digits.metrics import PUBLISHED as PUBLISHED_ON_DIGITS
 from bbjax.files import read_json, write_text
 from bbjax.report.cells import number, with_error
+from bbjax.studies.suite import LONG_RUN, long_run_cells
 from examples import radar_table
 from tools import claims
 
@@ -30,6 +31,8 @@ SCORES = {
     for protocol, steps in (("one_step", 1), ("rollout", 20))
     for metric, title in (("mse", "MSE"), ("centroid_distance", "centroid"))
 }
+
+_CHANGES = {"far": "8 videos", "astray": "without the way back"}
 
 Rows = Iterator[Sequence[str]]  # The first is the header.
 TABLES: dict[str, Callable[[], Rows]] = {}
@@ -150,11 +153,23 @@ def suite() -> Rows:
     models = {name: stored(f"suite/{name}") for name in ("steady", "steady_worlds")}
     yield ["20-step MSE", *(f"`{name}`" for name in models), "oracle", "last frame", "mean frame"]
     tests = models["steady_worlds"]
-    rows = [(f"`{test}`", test, "mse") for test in tests if test != "paper"]
+    rows = [(f"`{test}`", test, "mse") for test in tests]
     for label, test, metric in [*rows, ("`came_out`, of `curtain`", "curtain", "came_out")]:
         ours = (with_error(found[test]["model"][metric]) for found in models.values())
         others = (tests[test][row][metric] for row in ("oracle", "last_frame", "mean_frame"))
         yield [label, *ours, *(number(scores["mean"]) for scores in others)]
+
+
+@table
+def long_runs() -> Rows:
+    yield ["", "steps", *LONG_RUN]
+    runs = {f"`{t}`": found["long_run"] for t, found in stored("suite/steady_worlds").items()}
+    for path in sorted(RESULTS.glob("worlds_long/*.json")):
+        test, _, change = path.stem.partition("-")
+        runs[f"`{test}`, {_CHANGES[change]}"] = read_json(path)["long_run"]
+    for label, run in runs.items():
+        if run:
+            yield [label, f"{run['steps'][-1]:,}", *long_run_cells(run)]
 
 
 @table

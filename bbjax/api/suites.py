@@ -19,7 +19,7 @@ _PROTOCOL = {
     "eval.videos": 256,
     "eval.window_stride": 10,
     "eval.long_videos": 32,
-    "eval.long_steps": 1000,
+    "eval.long_steps": 2000,
 }
 
 

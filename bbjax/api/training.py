@@ -43,10 +43,8 @@ def train(
     settings = load_settings(config, keys)
     run = Run(workdir or Path("runs", settings.name.replace(":", "-")))
     earlier = run.read_config() if run.config.is_file() else None
-    if (
-        earlier
-        and (now := migrate.config_name(earlier.settings.model, settings.name)) != settings.name
-    ):
+    now = migrate.config_name(earlier.settings.model, settings.name) if earlier else settings.name
+    if now != settings.name:
         settings = load_settings(now, keys)
     first = devices.is_first_process()
     if not first:

@@ -16,6 +16,7 @@ from bbjax.metrics.averages import finite_mean, mean_and_error
 from bbjax.metrics.base import Scores, joined
 from bbjax.metrics.field_set import FieldMetrics
 from bbjax.metrics.fields import radial_spectrum
+from bbjax.metrics.pixels import mse
 
 STRETCH = 40
 
@@ -67,6 +68,9 @@ def long_run(
     ours = [joined(found[end]) for end in ends]
     results = {"videos": len(context), **failures(failed), "steps": ends}
     results |= {"model": _curves(ours, scorer.overlap), "truth": _curves(truth, scorer.overlap)}
+    if not scorer.scale and scoring.context > 1:
+        whole = without_gaps(context)
+        results["context_motion"] = mse(whole[:, 1:], whole[:, :-1]).mean()
     if isinstance(scorer.metrics, FieldMetrics):
         spectra = (finite_mean(stretches[-1]["spectra"], 0) for stretches in (ours, truth))
         with np.errstate(divide="ignore"):

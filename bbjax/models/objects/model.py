@@ -12,6 +12,8 @@ from bbjax.models.objects.motion import CODE, MEMORY, Belief, Motion, Moving, le
 from bbjax.models.objects.sight import USUAL_SIZE, Found, Front, Sight, Slots, shown
 from bbjax.nn.losses import byte_noise
 
+_LEARNT = {"sight": ["pixels", "front"], "motion": ["places", "runs"]}
+_LEARNT["both"] = _LEARNT["sight"] + _LEARNT["motion"]
 _PASSES = 3
 _SETTLING = 3  # Frames before a velocity can be known well.
 _CONSERVED = 0.03  # The most by which a summary's logarithm may change, for a warp to be taught.
@@ -52,9 +54,7 @@ class Objects(Model):
     def __post_init__(self) -> None:
         for name in ("slots", "training_slots", "width", "unroll", "loss_power"):
             require(getattr(self, name) > 0, f"model.{name} must be positive")
-        require(
-            self.learns in ("sight", "motion", "both"), "model.learns must be sight, motion or both"
-        )
+        require(self.learns in _LEARNT, f"model.learns must be one of {', '.join(_LEARNT)}")
         require(min(self.warp, self.noise) >= 0, "model.warp and model.noise must be at least 0")
         super().__post_init__()
 
@@ -76,8 +76,7 @@ class Objects(Model):
             weights = (ages >= _SETTLING) * found.seen.clip(0, 1) ** 4
             parts["places"] = self._miss(predicted.slots.place, found.slots.place, weights)
             parts["runs"] = self._runs(beliefs, ages, weights, lesson.context, warp_key)
-        learnt = {"sight": ["pixels", "front"], "motion": ["places", "runs"], "both": list(parts)}
-        parts = {name: parts[name] for name in learnt[self.learns]}
+        parts = {name: parts[name] for name in _LEARNT[self.learns]}
         return sum(parts.values(), jnp.zeros(())), parts
 
     def read(self, context: jax.Array, key: jax.Array) -> Carry:

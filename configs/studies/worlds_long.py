@@ -1,0 +1,34 @@
+"""Long runs of the bundled `steady_worlds`: far longer, and without the way back.
+
+    bbjax study --config=worlds_long    # nothing trains
+
+docs/benchmarks.md has the table.
+"""
+
+from typing import Any
+
+from bbjax.studies.plan import variant_of
+
+_CHANGES = {
+    "astray": {"model.warp": 0.0, "eval.long_videos": 32, "eval.long_steps": 2000},
+    "far": {"eval.long_videos": 8, "eval.long_steps": 100_000},
+}
+
+
+def get_config(variant: str = "") -> list[dict[str, Any]]:
+    brief = {"eval.long_videos": 2, "eval.long_steps": 40}
+    suffix, keys = variant_of(variant, full=("", {}), smoke=(":smoke", brief))
+    few = {"model.slots": 6, "eval.window_stride": 30, "data.train_videos": 32}
+    return [
+        {
+            "name": f"{world}-{name}",
+            "model": "steady_worlds",
+            "config": f"steady_worlds{suffix}",
+            "overrides": {"data.source": world, "eval.videos": change["eval.long_videos"]}
+            | few
+            | change
+            | keys,
+        }
+        for name, change in _CHANGES.items()
+        for world in ("paper", "mixed", "gravity")
+    ]
