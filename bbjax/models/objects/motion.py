@@ -16,7 +16,7 @@ CODE, MEMORY = 8, 8
 _SUBSTEPS = 2
 _FASTEST = 16.0  # Pixels a frame. An untrained network would overflow.
 _SHARPEST_SLOPE = 100.0
-_INWARD = np.float32([[1, 0], [0, 1], [-1, 0], [0, -1]])
+_INWARD = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]], np.float32)
 
 
 class Moving(NamedTuple):
@@ -103,7 +103,7 @@ class Motion(nn.Module):
 
         def summary(moving: Moving, code: jax.Array) -> jax.Array:
             (place, size, presence), velocity = stop_gradient(moving)
-            place = (place - np.float32(shape[:2])[None, None] / 2) / 20
+            place = (place - np.array([[shape[:2]]], np.float32) / 2) / 20
             inputs = joined(place, jnp.log(size / USUAL_SIZE), jnp.log(length(velocity, 0.1)), code)
             shares = (presence > 0) * jnp.exp(share(inputs).clip(-20, 20))
             return jnp.log(shares.sum((1, 2), keepdims=True) + 1e-6)
@@ -113,7 +113,7 @@ class Motion(nn.Module):
     def stepper(self, shape: tuple[int, ...]) -> Callable[..., Moving]:
         """`(moving, code)` to a frame later. A run on its own also gives its first summary."""
         pairs, edges, field, response = self.pairs(), self.edges(), self.field(), self.response()
-        summary, far = self.summariser(shape), np.float32([0, 0, *shape[:2]])
+        summary, far = self.summariser(shape), np.array([0, 0, *shape[:2]], np.float32)
 
         def substep(pull: jax.Array, drag: jax.Array, moving: Moving) -> Moving:
             (place, size, presence), velocity = moving

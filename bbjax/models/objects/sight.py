@@ -130,8 +130,8 @@ class Sight(nn.Module):
             slots = slots._replace(presence=jnp.where(free & last, 0, slots.presence))
             hidden = jnp.maximum(front.opacity, jnp.isnan(frame).any(2, keepdims=True))
             missed, excess = misses(slots, frame)
-            planes = [(1 - hidden) * missed, (1 - hidden) * excess, hidden]
-            planes = jax.lax.stop_gradient(jnp.concatenate(planes, 2))
+            parts = [(1 - hidden) * missed, (1 - hidden) * excess, hidden]
+            planes = jax.lax.stop_gradient(jnp.concatenate(parts, 2))
             new = last & free & (free.cumsum(1) == 1)
             start = _least_explained(planes[:, :, : self.channels].sum(2))
             slots = Slots(
