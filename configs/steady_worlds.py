@@ -19,28 +19,27 @@ _SIGHT = {
 
 def get_config(variant: str = "") -> ConfigDict:
     recipe = {
-        "steps": 16_000,
+        "steps": 9000,
         "batch_size": 4,
         "context": 10,
         "horizon": 14,
-        "augment": True,
         "optimizer": "soap",
-        "learning_rate": 0.004,
+        "learning_rate": 0.005,
         "warmup_steps": 50,
-        "decay_fraction": 0.65,
+        "decay_fraction": 0.6,
         "clip_norm": 1.0,
         "average": 0.99,
         "select": "last",
-        "validation_videos": 44,
+        "validation_videos": 33,
         "log_every": 250,
-        "checkpoint_every": 4000,
+        "checkpoint_every": 3000,
     }
-    data = {"source": "blend", "frames": 30, "train_videos": 16_000}
+    data = {"source": "blend", "frames": 30, "train_videos": 10_000}
     config = bbjax.base_config("objects", variant, train=recipe, data=data)
     config.data.worlds = _WORLDS
     config.model.learns = "motion"
     if variant == "":
-        config.train.stages = ({"steps": 4000, **_SIGHT},)
+        config.train.stages = ({"steps": 2500, **_SIGHT},)
     if variant == "smoke":
         config.model.update(learns="both", slots=2, training_slots=2, width=4)
         config.train.update(optimizer="adam", warmup_steps=2, context=3, horizon=2)

@@ -16,7 +16,7 @@ _LEARNT = {"sight": ["pixels", "front"], "motion": ["places", "runs"]}
 _LEARNT["both"] = _LEARNT["sight"] + _LEARNT["motion"]
 _PASSES = 3
 _SETTLING = 3  # Frames before a velocity can be known well.
-_CONSERVED = 0.03  # The most by which a summary's logarithm may change, for a warp to be taught.
+_NO_DRAG = 0.003
 _UPPER_QUARTILE = 0.67  # Of a normal number.
 _FRONT_FROM = 400  # Updates. Until the slots work, the front would learn to paint the things.
 _AREA, _MOST_SLOTS = 60 * 60, 128
@@ -141,12 +141,12 @@ class Objects(Model):
             return x[first + ahead : first + ahead + starts].reshape(-1, *x.shape[2:])
 
         moving = jax.tree.map(merged, beliefs.moving)
-        code = jnp.tile(beliefs.code[first], (starts, 1, 1))
-        summaries = self.motion.summariser(self.frame_shape)(moving, code)
-        summary = jnp.tile(summaries[: ages.shape[1]], (starts, 1, 1))
+        at_first = jax.tree.map(lambda x: x[first], beliefs)
+        summary = self.motion.summariser(self.frame_shape)(at_first.moving, at_first.code)
+        code, summary = (jnp.tile(x, (starts, 1, 1)) for x in (at_first.code, summary))
         chance, size = jax.random.normal(key, (2, *summary.shape))
-        # Where the summary truly changes, as under friction, there is no way back to teach.
-        warped = (chance > _UPPER_QUARTILE) & (jnp.abs(summaries - summary) < _CONSERVED)
+        # Where it has found a drag, things truly slow down, and there is no way back to teach.
+        warped = (chance > _UPPER_QUARTILE) & (jnp.abs(self.motion.drag(code)) < _NO_DRAG)
         moving = moving._replace(velocity=moving.velocity * jnp.exp(self.warp * size * warped))
 
         def one(moving: Moving, _: None) -> tuple[Moving, jax.Array]:

@@ -95,7 +95,11 @@ class Motion(nn.Module):
         self.field, self.share = MLP(CODE, self.width, 4), MLP(4 + CODE, self.width, 2)
         self.response = MLP(2, self.width, 1)
         self.gain = MLP(4 + MEMORY, self.width, 1 + MEMORY)
-        self.witness = MLP(12 + MEMORY, 2 * self.width, 1 + CODE)
+        self.witness = MLP(13 + MEMORY, 2 * self.width, 1 + CODE)
+
+    def drag(self, code: jax.Array) -> jax.Array:
+        """The share of its speed that a slot gains in a frame."""
+        return self.field()(code)[..., 2:3] / 100
 
     def summariser(self, shape: tuple[int, ...]) -> Callable[[Moving, jax.Array], jax.Array]:
         """The logarithm of a sum over slots. Training makes of it what true videos conserve."""
@@ -160,8 +164,10 @@ class Motion(nn.Module):
             inputs = joined(stop_gradient(sizes), 4 * found.seen - 3, belief.memory)
             share, memory = jnp.split(gain(inputs), [1], -1)
             velocity = predicted.velocity + nn.sigmoid(share + 0.5) * 1.25 * surprise
+            across = (turn * step[..., ::-1]) @ np.array([[1], [-1]], np.float32) / speed
+            bend = jnp.log(length(across, 0.003)) / 2 + 2
             signs = joined(10 * turn, 50 * dot(turn, step) / speed**2)
-            signs = joined(signs.clip(-4, 4), jnp.arcsinh(4 * signs) / 2, step / speed)
+            signs = joined(signs.clip(-4, 4), jnp.arcsinh(4 * signs) / 2, step / speed, bend)
             weight, value = jnp.split(witness(joined(signs, inputs)), [1], -1)
             weight = nn.sigmoid(4 * weight) * kept
             evidence = belief.evidence + joined(weight, weight * value).sum(1, keepdims=True)
