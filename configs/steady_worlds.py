@@ -1,6 +1,6 @@
 """`steady_worlds`: one model for all of the suite's balls, with no rule about any of them.
 
-    bbjax train --config=steady_worlds    # the bundled weights
+    bbjax train --config=steady_worlds    # the bundled weights: 22 minutes of one core
 
 docs/benchmarks.md has the scores.
 """

@@ -13,12 +13,13 @@ _CHANGES = {
     "astray": {"model.warp": 0.0, "eval.long_videos": 32, "eval.long_steps": 2000},
     "far": {"eval.long_videos": 8, "eval.long_steps": 100_000},
 }
+_WORLDS = {"astray": ("paper", "gravity"), "far": ("paper",)}
 
 
 def get_config(variant: str = "") -> list[dict[str, Any]]:
     brief = {"eval.long_videos": 2, "eval.long_steps": 40}
     suffix, keys = variant_of(variant, full=("", {}), smoke=(":smoke", brief))
-    few = {"model.slots": 6, "eval.window_stride": 30, "data.train_videos": 32}
+    few = {"model.slots": 4, "eval.window_stride": 30, "data.train_videos": 32}
     return [
         {
             "name": f"{world}-{name}",
@@ -30,5 +31,5 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
             | keys,
         }
         for name, change in _CHANGES.items()
-        for world in ("paper", "mixed", "gravity")
+        for world in _WORLDS[name]
     ]
