@@ -5,7 +5,7 @@ from bbjax.report.tables import Results, Runs, figure_at
 
 _EARLY_STEP = 200
 _AT_REST = 0.01  # Of the context's motion. A ratio to less would mean nothing.
-LONG_RUN = ["right count", "motion", f"motion left at step {_EARLY_STEP}", "truly left"]
+LONG_RUN = ["right count", "motion", f"left at step {_EARLY_STEP}", "truly left"]
 
 
 def long_run_cells(run: Results | None) -> list[str]:
