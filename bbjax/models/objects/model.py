@@ -146,7 +146,8 @@ class Objects(Model):
         code, summary = (jnp.tile(x, (starts, 1, 1)) for x in (at_first.code, summary))
         chance, size = jax.random.normal(key, (2, *summary.shape))
         # Where it has found a drag, things truly slow down, and there is no way back to teach.
-        warped = (chance > _UPPER_QUARTILE) & (jnp.abs(self.motion.drag(code)) < _NO_DRAG)
+        _, drag, _ = self.motion.forces()(code)
+        warped = (chance > _UPPER_QUARTILE) & (jnp.abs(drag) < _NO_DRAG)
         moving = moving._replace(velocity=moving.velocity * jnp.exp(self.warp * size * warped))
 
         def one(moving: Moving, _: None) -> tuple[Moving, jax.Array]:

@@ -97,9 +97,15 @@ class Motion(nn.Module):
         self.gain = MLP(4 + MEMORY, self.width, 1 + MEMORY)
         self.witness = MLP(13 + MEMORY, 2 * self.width, 1 + CODE)
 
-    def drag(self, code: jax.Array) -> jax.Array:
-        """The share of its speed that a slot gains in a frame."""
-        return self.field()(code)[..., 2:3] / 100
+    def forces(self) -> Callable[[jax.Array], tuple[jax.Array, jax.Array, jax.Array]]:
+        """From a code, the pull and the drag in a frame, and how much to heed the summary."""
+        field = self.field()
+
+        def of(code: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+            pull, drag, heed = jnp.split(field(code), [2, 3], -1)
+            return pull / 20, drag / 100, nn.sigmoid(8 * heed)
+
+        return of
 
     def summariser(self, shape: tuple[int, ...]) -> Callable[[Moving, jax.Array], jax.Array]:
         """The logarithm of a sum over slots. Training makes of it what true videos conserve."""
@@ -116,7 +122,7 @@ class Motion(nn.Module):
 
     def stepper(self, shape: tuple[int, ...]) -> Callable[..., Moving]:
         """`(moving, code)` to a frame later. A run on its own also gives its first summary."""
-        pairs, edges, field, response = self.pairs(), self.edges(), self.field(), self.response()
+        pairs, edges, forces, response = self.pairs(), self.edges(), self.forces(), self.response()
         summary, far = self.summariser(shape), np.array([0, 0, *shape[:2]], np.float32)
 
         def substep(pull: jax.Array, drag: jax.Array, moving: Moving) -> Moving:
@@ -139,14 +145,14 @@ class Motion(nn.Module):
             return Moving(Slots(place, size, presence), velocity)
 
         def step(moving: Moving, code: jax.Array, first: jax.Array | None = None) -> Moving:
-            pull, drag, heed = jnp.split(field(code), [2, 3], -1)
+            pull, drag, heed = forces(code)
             if first is not None:
                 change = jnp.tanh(2 * (summary(moving, code) - first)) / 2
                 gain = response(joined(jnp.tanh(8 * jnp.abs(change)), change))
-                gain = nn.sigmoid(8 * heed) * jnp.tanh(gain * change) / 2
+                gain = heed * jnp.tanh(gain * change) / 2
                 moving = moving._replace(velocity=moving.velocity * (1 + gain))
             return jax.lax.fori_loop(  # type: ignore[no-any-return]
-                0, _SUBSTEPS, lambda _, m: substep(pull / 20, drag / 100, m), moving
+                0, _SUBSTEPS, lambda _, m: substep(pull, drag, m), moving
             )
 
         return step
