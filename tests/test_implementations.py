@@ -79,7 +79,7 @@ def test_a_packed_rollout_equals_the_cell_in_a_python_loop(implementation, reado
             jax.tree.map(lambda a: np.zeros(a.shape), jax.eval_shape(stack.init, KEY, *start)), 0.1
         )
     )
-    assert bound.layout(start[1]).arguments
+    assert bound.layout(start[1]).arguments(None)
 
     def in_a_loop():
         state, last = start
@@ -110,6 +110,21 @@ def test_the_tiled_convlstm_has_the_plain_ones_loss_and_gradient(config, keys):
     )
     assert "x9x8x" in tiled.as_text() and "x9x8x" not in plain.as_text()
     assert_close(tiled.compile()(*given), plain.compile()(*given), 1e-4)
+
+
+@pytest.mark.parametrize("config", ["lstm:smoke", "seq2seq_lstm:smoke"])
+def test_dense_cells_take_one_product_over_all_frames_for_the_plain_gradient(config):
+    settings = load_settings(config, {"train.context": 7, "train.horizon": 4})
+    model, train = build_model(settings.model, (5, 5, 1)), settings.train
+    clips = drifting(13, train.clip_frames, 5, 5, 1) / np.float32(255)
+    given = weights_like(model, settings), clips, lesson_for(train, jnp.int32(2), KEY)
+    deferred, plain = (
+        jax.jit(make_gradient(model.clone(implementation=name), train, None)).lower(*given)
+        for name in ("deferred", "plain")
+    )
+    rows = f"<{13 * (10 if config == 'lstm:smoke' else 7)}x"
+    assert rows in deferred.as_text() and rows not in plain.as_text()
+    assert_close(deferred.compile()(*given), plain.compile()(*given), 1e-4)
 
 
 def gradient_program(config, overrides):

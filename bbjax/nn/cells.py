@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from bbjax.nn.convolution import Conv
 from bbjax.nn.kernels.compiler import GRAPH
+from bbjax.nn.kernels.deferred import Product
 from bbjax.nn.kernels.spectral import Packing, suits_packing
 from bbjax.nn.kernels.tiled import Tiling
 from bbjax.nn.products import Dense, uniform_within
@@ -40,7 +41,7 @@ def lstm_update(
     gates: jax.Array, c: jax.Array, forget_bias: float = 0.0, axis: int = -1
 ) -> CellState:
     """The next `(h, c)`, from the four gates' logits side by side."""
-    i, f, o, g = jnp.split(gates, 4, axis)
+    i, f, o, g = jnp.split(gates.astype(c.dtype), 4, axis)
     c = nn.sigmoid(f + forget_bias) * c + nn.sigmoid(i) * jnp.tanh(g)
     return nn.sigmoid(o) * jnp.tanh(c), c
 
@@ -118,6 +119,7 @@ class Stack(PackedCell):
         if self.readout:
             states, dense = [h for h, _ in layers], Dense(x.shape[-1], name="readout")
             y = packed[-1](states) if packed else dense(jnp.concatenate(states, axis=-1))
+            y = y.astype(x.dtype)
         return tuple(layers), y
 
     @nn.nowrap
@@ -128,21 +130,35 @@ class Stack(PackedCell):
 
     @nn.nowrap
     def layout(self, frame: jax.Array) -> Layout:
-        """Narrow layers run on packed frames. Each kernel is transformed once for all steps."""
-        if self.implementation.startswith("plain") or not suits_packing(
-            self.widths, self.kernels, frame.shape
-        ):
+        """Narrow layers run on packed frames, and dense ones defer their weights' gradient."""
+        narrow = suits_packing(self.widths, self.kernels, frame.shape)
+        if self.implementation.startswith("plain") or (self.kernels and not narrow):
             return Layout()
         params, widths = self.variables["params"], (frame.shape[-1], *self.widths)
         layers = [
             (params[f"layer_{n}"]["gates"], widths[n : n + 2], 4) for n in range(len(self.widths))
         ]
         layers += [(params["readout"], self.widths, 1)] if self.readout else []
+        if not self.kernels:
+            join = functools.partial(jnp.concatenate, axis=-1)
+            maps = [Product(join, jnp.matmul, own["kernel"], own["bias"]) for own, *_ in layers]
+            return _deferring(maps, frame)
         usual = "spectral" if jax.default_backend() == "cpu" else "tiled"
         if (self.implementation or usual) == "spectral":
             packing = Packing(*frame.shape[:3])
-            maps = [packing.layer(**weights) for weights, _, _ in layers]
-            return Layout(packing.pack, packing.unpack, (maps, 1))
-        tiling = Tiling(*frame.shape[1:3])
+            spectral = [packing.layer(**weights) for weights, _, _ in layers]
+            return Layout(packing.pack, packing.unpack, lambda _: (spectral, 1))
+        tiling, unroll = Tiling(*frame.shape[1:3]), self.implementation.endswith(GRAPH)
         maps = [tiling.layer(**own, widths=parts, gates=gates) for own, parts, gates in layers]
-        return Layout(tiling.pack, tiling.unpack, (maps, -1), self.implementation.endswith(GRAPH))
+        layout = _deferring(maps, jax.eval_shape(tiling.pack, frame))
+        return layout._replace(pack=tiling.pack, unpack=tiling.unpack, unroll=unroll)
+
+
+def _deferring(maps: Sequence[Product], frame: Any) -> Layout:
+    def arguments(slots: Any) -> tuple[Any, ...]:
+        pairs = zip(maps, slots or [None] * len(maps), strict=True)
+        return ([functools.partial(product, slot=slot) for product, slot in pairs],)
+
+    return Layout(
+        arguments=arguments, slots=lambda steps: [m.slots(steps, frame.shape[:-1]) for m in maps]
+    )

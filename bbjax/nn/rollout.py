@@ -20,14 +20,16 @@ class Layout(NamedTuple):
     Attributes:
         pack: Moves an array into the layout.
         unpack: Moves it out again.
-        arguments: What the cell then takes after its state and its input.
+        arguments: What the cell then takes after its state and its input, given a row of `slots`.
         unroll: Whether to unroll a short scan over true frames, which then copies far less.
+        slots: For so many steps, the arrays through which its weights get a deferred gradient.
     """
 
     pack: Callable[[jax.Array], jax.Array] = lambda array: array
     unpack: Callable[[jax.Array], jax.Array] = lambda array: array
-    arguments: tuple[Any, ...] = ()
+    arguments: Callable[[Any], tuple[Any, ...]] = lambda slot: ()
     unroll: bool = False
+    slots: Callable[[int], Any] = lambda steps: None
 
 
 class PackedCell(nn.Module):
@@ -63,14 +65,16 @@ def rollout(
     layout = _prepared(cell, *carry)
 
     def step(cell: Any, carry: tuple[Any, jax.Array], given: Any) -> tuple[Any, jax.Array]:
-        state, frame = carry
+        (state, frame), slot = carry, None
         if given is not None:
-            true_frame, own = given
+            true_frame, own, slot = given
             frame = true_frame if own is None else jnp.where(own, frame, true_frame)
-        state, output = cell(state, frame, *layout.arguments)
+        state, output = cell(state, frame, *layout.arguments(slot))
         return (state, feed_back(output)), output
 
-    given = None if truth is None else (layout.pack(truth).swapaxes(0, 1), own_input)
+    given = None
+    if truth is not None:
+        given = layout.pack(truth).swapaxes(0, 1), own_input, None if remat else layout.slots(steps)
     carry, outputs = _scan(
         step, cell, jax.tree.map(layout.pack, carry), given, steps, remat, layout.unroll
     )
@@ -85,12 +89,13 @@ def read_frames(cell: Any, frames: jax.Array, remat: bool = False) -> Any:
         return state
     layout = _prepared(cell, state, first)
 
-    def step(cell: Any, state: Any, frame: jax.Array) -> tuple[Any, None]:
-        return cell(state, frame, *layout.arguments)[0], None
+    def step(cell: Any, state: Any, given: Any) -> tuple[Any, None]:
+        return cell(state, given[0], *layout.arguments(given[1]))[0], None
 
-    given = layout.pack(frames).swapaxes(0, 1)
+    steps = frames.shape[1]
+    given = layout.pack(frames).swapaxes(0, 1), None if remat else layout.slots(steps)
     state, _ = _scan(
-        step, cell, jax.tree.map(layout.pack, state), given, len(given), remat, layout.unroll
+        step, cell, jax.tree.map(layout.pack, state), given, steps, remat, layout.unroll
     )
     return jax.tree.map(layout.unpack, state)
 

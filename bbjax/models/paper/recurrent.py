@@ -82,6 +82,8 @@ class Recurrent(Model):
 
     @property
     def implementations(self) -> tuple[str, ...]:
+        if not self.kernels:
+            return "plain", "deferred", "deferred+graph"
         packed = "plain", "spectral", "tiled", "tiled+graph"
         return packed if self._packed_pixels else super().implementations
 

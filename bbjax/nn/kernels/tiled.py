@@ -5,13 +5,14 @@ forty and fill a tensor core. A whole rollout stays in this layout, and widens i
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bbjax.nn.convolution import convolve
+from bbjax.nn.kernels.deferred import Product
 from bbjax.nn.patches import depth_to_space, space_to_depth
 
 _SIDE = 2
@@ -33,7 +34,7 @@ class Tiling:
 
     def layer(
         self, kernel: jax.Array, bias: jax.Array, widths: Sequence[int], gates: int
-    ) -> Callable[[Sequence[jax.Array]], jax.Array]:
+    ) -> Product:
         """A `Conv` or a `Dense` of some packed arrays, which have these widths when unpacked.
 
         Its output is `gates` packed arrays, side by side.
@@ -46,15 +47,16 @@ class Tiling:
             for part in jnp.split(kernel, np.cumsum(widths)[:-1], axis=2)
         ]
         wide = jnp.concatenate([jax.lax.collapse(jax.lax.collapse(p, 5), 2, 5) for p in parts], 2)
-        spare = -wide.shape[2] % _CHANNEL_MULTIPLE
+        # The bias is the weight of a channel of ones, which spares its gradient a pass of its own.
+        spare, middle = -(wide.shape[2] + 1) % _CHANNEL_MULTIPLE + 1, len(wide) // 2
         wide = jnp.pad(wide, ((0, 0), (0, 0), (0, spare), (0, 0)))
-        bias = jnp.tile(bias.reshape(gates, -1), (1, _SIDE**2)).reshape(1, 1, 1, -1)
+        wide = wide.at[middle, middle, -1].set(jnp.tile(bias.reshape(gates, -1), _SIDE**2).ravel())
 
-        def linear(inputs: Sequence[jax.Array]) -> jax.Array:
-            zeros = jnp.zeros((*inputs[0].shape[:-1], spare))
-            return convolve(jnp.concatenate([*map(self._masked, inputs), zeros], -1), wide) + bias
+        def join(inputs: Sequence[jax.Array]) -> jax.Array:
+            ones = jnp.ones((*inputs[0].shape[:-1], spare))
+            return jnp.concatenate([*map(self._masked, inputs), ones], -1)
 
-        return linear
+        return Product(join, convolve, wide)
 
     def _masked(self, x: jax.Array) -> jax.Array:
         """The pixels that pad an odd side lie outside the frame, where a convolution sees 0."""
