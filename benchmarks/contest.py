@@ -1,6 +1,9 @@
 """One row of the benchmark: the check that the frameworks agree, and their times."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -8,23 +11,27 @@ import jax
 from bbjax.api.configs import load_settings
 from benchmarks import in_jax
 from benchmarks.case import TOLERANCE, largest_difference
-from benchmarks.timing import in_turns
+from benchmarks.timing import Contender, in_turns
 
 _SIDES = ("benchmarks.in_jax", "benchmarks.in_torch")
 _PRECISIONS = {"float32": "highest", "tf32": "default", "bfloat16": "bfloat16"}
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def precisions() -> list[str]:
     """Those of this device."""
-    on_cpu = jax.default_backend() == "cpu"
-    return [name for name in _PRECISIONS if name != "tf32" or not on_cpu]
+    return [name for name in _PRECISIONS if name != "tf32" or not on_cpu()]
 
 
+@functools.cache
 def agreement(config: str, training: bool) -> tuple[float, float]:
     """The largest relative difference between the frameworks, and the operations for a video."""
     from benchmarks import in_torch
 
-    if jax.default_backend() != "cpu" and in_torch.DEVICE == "cpu":
+    if not on_cpu() and in_torch.DEVICE == "cpu":
         raise SystemExit("JAX has a GPU but PyTorch has none; install a CUDA build of torch")
     chance = load_settings(config).model.keys() & {"noise", "drop"}
     settings = load_settings(config, {f"model.{key}": "0" for key in chance})
@@ -38,21 +45,41 @@ def agreement(config: str, training: bool) -> tuple[float, float]:
 
 def peak(precision: str, twins: bool) -> float:
     """Operations a second in a large square product: the best round of either framework."""
-    side = 2048 if jax.default_backend() == "cpu" else 8192
-    arguments = (side, _PRECISIONS[precision])
-    sides = {name: (name, "square_product", arguments) for name in _SIDES[: 1 + twins]}
-    return 2 * side**3 / min(found["seconds"]["min"] for found in in_turns(sides, 7).values())
+    side = 2048 if on_cpu() else 8192
+    arguments = "square_product", side, _PRECISIONS[precision]
+    times = _timed({name: Contender(name, *arguments) for name in _SIDES[: 1 + twins]}, 7)
+    return 2 * side**3 / min(found["seconds"]["min"] for found in times.values())
 
 
-def measure(
-    config: str, task: str, precision: str, rounds: int, twins: list[str]
-) -> dict[str, Any]:
-    """`twins` are any of `eager`, `compiled` and `graphed`."""
+def prepare(row: str, twins: list[str]) -> Callable[[int], dict[str, Any]]:
+    """Compiles `CONFIG TASK PRECISION`. Returns the function that times it, for so many rounds.
+
+    `twins` are any of `eager`, `compiled` and `graphed`.
+    """
+    config, task, precision = row.split()
     settings = dataclasses.replace(load_settings(config), precision=_PRECISIONS[precision])
     count = settings.train.batch_size if task == "train" else int(task.partition("_")[2])
     case = in_jax.make_case(settings, task == "train", count)
-    contenders: dict[str, Any] = {"bbjax": (_SIDES[0], "task", (case,))}
-    contenders |= {twin: (_SIDES[1], "task", (case, twin)) for twin in twins}
-    together = jax.default_backend() != "cpu"  # Only there do they leave each other the cores.
-    times = in_turns(contenders, rounds, together, optional=["graphed"])
-    return {"videos": count, "frames": case.frames, "times": times}
+
+    def start(name: str) -> tuple[str, Contender]:
+        if name == "bbjax":
+            return name, Contender(_SIDES[0], "task", case)
+        try:
+            return name, Contender(_SIDES[1], "task", case, name)
+        except Exception as error:  # PyTorch has many ways to refuse a capture.
+            if name != "graphed":
+                raise
+            print(f"{row}: PyTorch cannot capture it: {error!r:.200}", flush=True)
+            return start("compiled")
+
+    with ThreadPoolExecutor(1 if on_cpu() else None) as pool:  # A CPU has no cores to spare.
+        checked = pool.submit(lambda: agreement(config, task == "train") if twins else (None, 0))
+        contenders = dict(pool.map(start, ["bbjax", *twins]))
+    gap, operations = checked.result()
+    facts = {"videos": count, "frames": case.frames, "difference": gap}
+    facts["operations"] = operations * count
+    return lambda rounds: facts | {"times": _timed(contenders, rounds)}
+
+
+def _timed(contenders: dict[str, Contender], rounds: int) -> dict[str, dict[str, Any]]:
+    return in_turns(contenders, rounds, round_seconds=0.4 if on_cpu() else 0.15)

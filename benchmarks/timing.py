@@ -1,22 +1,18 @@
 """Times contenders in turns, each in a process of its own, so that its memory is its own."""
 
-import contextlib
 import importlib
 import multiprocessing
 import re
 import resource
 import statistics
 import time
-from collections.abc import Collection, Mapping
-from concurrent.futures import ProcessPoolExecutor, wait
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from bbjax.main import keep_freed_memory
 
-Contender = tuple[str, str, tuple[Any, ...]]  # A module, its function that makes a task, arguments.
-
-_ROUND_SECONDS = 0.4
 _ENOUGH_SECONDS = 25  # After these, three rounds will do.
 _current: dict[str, Any] = {}
 
@@ -48,43 +44,34 @@ def _peak_bytes() -> int:
     return _current["side"].device_bytes() or _resident_bytes()
 
 
-def in_turns(
-    contenders: Mapping[str, Contender],
-    rounds: int,
-    together: bool = False,
-    optional: Collection[str] = (),
-) -> dict[str, dict[str, Any]]:
-    """Each one's seconds for a call, its seconds of compiling, and its peak memory.
+class Contender(ProcessPoolExecutor):
+    """A process that has made `module.function(*arguments)`, which is a task, and run it once."""
 
-    They may compile `together`. An `optional` one that fails to start is left out, with a line.
-    """
-    with contextlib.ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
-        starts = {}
-        for name, pool in pools.items():
-            starts[name] = pool.submit(_prepare, *contenders[name])
-            wait([] if together else [starts[name]])
-        for name in starts.keys() & optional:
-            if error := starts[name].exception():
-                print(f"{name} is left out: {error!r:.200}", flush=True)
-                del pools[name]
-        first = {name: starts[name].result() for name in pools}
-        times, began = [], time.monotonic()
-        while len(times) < rounds and (
-            len(times) < 3 or time.monotonic() - began < _ENOUGH_SECONDS
-        ):
-            times.append(
-                {n: pool.submit(_round, _ROUND_SECONDS).result() for n, pool in pools.items()}
-            )
-        return {
-            name: {
-                "seconds": _spread([found[name] for found in times]),
-                "compile_seconds": max(0, first[name] - statistics.median(t[name] for t in times)),
-                "peak_gigabytes": pool.submit(_peak_bytes).result() / 1e9,
-            }
-            for name, pool in pools.items()
+    def __init__(self, module: str, function: str, *arguments: Any) -> None:
+        super().__init__(1, multiprocessing.get_context("spawn"))
+        try:
+            self.first_seconds = self.submit(_prepare, module, function, arguments).result()
+        except BaseException:
+            self.shutdown()
+            raise
+
+
+def in_turns(
+    contenders: Mapping[str, Contender], rounds: int, round_seconds: float
+) -> dict[str, dict[str, Any]]:
+    """Each one's seconds for a call, its seconds of compiling, and its peak memory. Ends them."""
+    times, began, found = [], time.monotonic(), {}
+    while len(times) < rounds and (len(times) < 3 or time.monotonic() - began < _ENOUGH_SECONDS):
+        times.append({n: c.submit(_round, round_seconds).result() for n, c in contenders.items()})
+    for name, contender in contenders.items():
+        seconds = _spread([own[name] for own in times])
+        found[name] = {
+            "seconds": seconds,
+            "compile_seconds": max(0, contender.first_seconds - seconds["median"]),
+            "peak_gigabytes": contender.submit(_peak_bytes).result() / 1e9,
         }
+        contender.shutdown(wait=False)
+    return found
 
 
 def _spread(values: list[float]) -> dict[str, float]:

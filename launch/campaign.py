@@ -2,80 +2,71 @@
 
 python -m launch.campaign measure FOLDER    # the README's command, agreement with the CPU, speed
 python -m launch.campaign paper FOLDER      # the paper's four models by the paper's recipe
+
+`paper` passes any `--config.KEY=VALUE` on to its runs.
 """
 
 import argparse
+import contextlib
 import importlib.util
 import os
 import subprocess
 import sys
 import tarfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 
-import bbjax
 from bbjax import api
-from bbjax.api.configs import bundled_configs
-from bbjax.files import replacing, to_json, write_text
-from bbjax.nn.machine import cores, hardware, versions
-from bbjax.runs.trained import BUNDLED_DIR
-from launch import device_check
+from bbjax.files import replacing
 
 PAPERS = ("seq2seq", "convlstm", "multi_decoder", "lstm")
+_ROWS = (
+    *(f"{name} train tf32" for name in (*PAPERS, "predrnn", "steady")),
+    *("seq2seq train bfloat16", "seq2seq rollout_1 tf32", "seq2seq rollout_64 tf32"),
+)
 _ROOT = Path(__file__).parents[1]
-_COMMAND_SECONDS, _SPEED_SECONDS = 120, 90
+_COMMAND_SECONDS = 180
 
 
-def measure(folder: Path, rehearse: bool) -> None:
-    variant = ":smoke" * rehearse
-    first = [f"--config=configs/seq2seq.py{variant}", f"--workdir={folder / 'seq2seq'}"]
-    _run(
-        "bbjax.main",
-        *first,
-        *["--noreport"] * rehearse,
-        seconds=None if rehearse else _COMMAND_SECONDS,
-    )
-    check(folder, rehearse)
-    options = [f"--output={folder / 'benchmark.json'}", "--rounds=3", f"--seconds={_SPEED_SECONDS}"]
+def measure(folder: Path, rehearse: bool) -> list[subprocess.Popen[bytes]]:
+    """All of it compiles side by side, and the speed is timed once the rest has ended."""
+    rows = ["seq2seq:smoke rollout_1 float32"] if rehearse else _ROWS
+    options = [f"--output={folder / 'benchmark.json'}", "--rounds=3", "--no-peak", "--wait"]
     options += [] if importlib.util.find_spec("torch") and not rehearse else ["--no-twins"]
-    options += ["--tasks=rollout_1", "--no-peak"] * rehearse
-    models = ["seq2seq:smoke"] if rehearse else [*PAPERS, "steady", "flow", "simvp", "predrnn"]
-    _run("benchmarks.speed", *options, "--models", *models)
+    speed = _start("benchmarks.speed", *rows, *options)
+    check = _start("launch.device_check", str(folder / "check.json"), *["--rehearse"] * rehearse)
+    with _train("seq2seq", folder, rehearse, []) as command:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            command.wait(None if rehearse else _COMMAND_SECONDS)
+        if unfinished := command.poll() is None:
+            command.terminate()  # It saves, and the part `paper` resumes it.
+    check.wait()
+    speed.communicate()
+    return [check, speed, *[command] * (not unfinished)]
 
 
-def check(folder: Path, rehearse: bool) -> None:
-    """Untrained models in float32, and the bundled weights at the device's own precision."""
-    untrained = ["seq2seq", *(f"{name}:smoke" for name in bundled_configs())]
-    shipped = [path.stem for path in sorted(BUNDLED_DIR.glob("*.npz"))]
-    if rehearse:
-        untrained, shipped = ["seq2seq:smoke"], ["steady"]
-    size, videos = (12, 1) if rehearse else (60, 8)
-    with ThreadPoolExecutor(cores()) as pool:  # Most of the time goes into compiling.
-        jobs = {
-            f"{n}, untrained": pool.submit(device_check.untrained_gap, n, size) for n in untrained
-        }
-        jobs |= {f"{n}, shipped": pool.submit(device_check.trained_gap, n, videos) for n in shipped}
-    gaps = {name: job.result() for name, job in jobs.items()}
-    found = {"hardware": hardware(), "versions": versions(), "rehearsal": rehearse, "rows": gaps}
-    write_text(folder / "check.json", to_json(found) + "\n")
-    device_check.require_agreement(gaps)
+def paper(
+    folder: Path, rehearse: bool, models: list[str], keys: list[str]
+) -> list[subprocess.Popen[bytes]]:
+    """Side by side, so that the GPU has work while a run compiles, validates or scores."""
+    runs = {name: _train(name, folder, rehearse, keys) for name in models}
+    for name, run in runs.items():
+        if not run.wait():
+            api.export(folder / name, folder / f"{name}.npz")
+    return list(runs.values())
 
 
-def paper(folder: Path, rehearse: bool) -> None:
-    for name in PAPERS[: 1 if rehearse else None]:
-        bbjax.train(name + ":smoke" * rehearse, folder / name, report=not rehearse)
-        api.export(folder / name, folder / f"{name}.npz")
+def _train(name: str, folder: Path, rehearse: bool, keys: list[str]) -> subprocess.Popen[bytes]:
+    config = f"--config=configs/{name}.py" + ":smoke" * rehearse
+    return _start(
+        "bbjax.main", config, f"--workdir={folder / name}", *keys, *["--noreport"] * rehearse
+    )
 
 
-def _run(module: str, *arguments: str, seconds: float | None = None) -> None:
-    with subprocess.Popen([sys.executable, "-m", module, *arguments], cwd=_ROOT) as process:
-        try:
-            if process.wait(seconds):
-                raise SystemExit(f"error: {module} failed")
-        except subprocess.TimeoutExpired:
-            process.terminate()  # It saves, and the part `paper` resumes it.
+def _start(module: str, *arguments: str) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", module, *arguments]
+    return subprocess.Popen(command, cwd=_ROOT, stdin=subprocess.PIPE)
 
 
 def _archive(folder: Path) -> None:
@@ -87,21 +78,27 @@ def _archive(folder: Path) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parts = {"measure": measure, "paper": paper}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("part", choices=("measure", "paper"))
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rehearse", action="store_true", help="with one tiny model, for a CPU")
-    flags = parser.parse_args(arguments)
+    parser.add_argument("--models", nargs="+", default=PAPERS, help="those that `paper` trains")
+    parser.add_argument("--rehearse", action="store_true", help="with tiny models, for a CPU")
+    flags, keys = parser.parse_known_args(arguments)
+    if not all(flags.part == "paper" and key.startswith("--config.") for key in keys):
+        parser.error(f"unrecognized arguments: {' '.join(keys)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Processes share the GPU.
     if jax.default_backend() == "cpu" and not flags.rehearse:
         raise SystemExit("error: JAX sees no GPU; --rehearse tries the steps on a CPU")
-    api.keep_compiled_programs()
     (folder := flags.folder.resolve()).mkdir(parents=True, exist_ok=True)
     try:
-        parts[flags.part](folder, flags.rehearse)
+        if flags.part == "measure":
+            ended = measure(folder, flags.rehearse)
+        else:
+            ended = paper(folder, flags.rehearse, flags.models, keys)
     finally:
         _archive(folder)
+    if failed := [" ".join(job.args[2:4]) for job in ended if job.returncode]:
+        raise SystemExit(f"error: these failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,11 @@
-"""Whether the default device gives a model the loss, gradients and forecasts of the CPU."""
+"""Whether the default device gives a model the loss, gradients and forecasts of the CPU.
 
+python -m launch.device_check check.json
+"""
+
+import argparse
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +13,15 @@ import jax
 import numpy as np
 
 import bbjax
-from bbjax.api.configs import load_settings
+from bbjax import api
+from bbjax.api.configs import bundled_configs, load_settings
 from bbjax.datasets.opening import open_dataset
+from bbjax.files import to_json, write_text
 from bbjax.models import build_model
 from bbjax.models.paper.binary import BinaryModel
-from bbjax.nn.machine import hardware
+from bbjax.nn.machine import cores, hardware, versions
 from bbjax.runs.predictor import Predictor
-from bbjax.runs.trained import open_trained
+from bbjax.runs.trained import BUNDLED_DIR, open_trained
 from bbjax.training.gradient import make_gradient
 from bbjax.training.regimes import lesson_for
 from bbjax.training.step import fresh_variables
@@ -22,7 +30,7 @@ from benchmarks.case import TOLERANCE, largest_difference
 # TF32 rounds the factors of a product to three digits, and a rollout makes that grow.
 _TRAINED_TOLERANCE = 0.05
 
-Gap = dict[str, float]
+Gap = dict[str, Any]
 
 
 def untrained_gap(config: str, size: int) -> Gap:
@@ -70,9 +78,39 @@ def trained_gap(source: str | Path, videos: int) -> Gap:
 
 
 def require_agreement(gaps: dict[str, Gap]) -> None:
-    if wrong := [name for name, gap in gaps.items() if not gap["difference"] < gap["tolerance"]]:
+    agreeing = [n for n, gap in gaps.items() if gap.get("difference", 1) < gap.get("tolerance", 0)]
+    if wrong := [name for name in gaps if name not in agreeing]:
         raise SystemExit(f"error: {hardware()} disagrees with the CPU on {', '.join(wrong)}")
 
 
 def _devices() -> tuple[Any, Any]:
     return jax.devices()[0], jax.devices("cpu")[0]
+
+
+def main() -> None:
+    """Untrained models in float32, and the bundled weights at the device's own precision."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--rehearse", action="store_true", help="with two models, for a CPU")
+    flags = parser.parse_args()
+    by_class = {load_settings(name).model["name"]: name for name in reversed(bundled_configs())}
+    untrained = ["seq2seq", *(f"{name}:smoke" for name in by_class.values())]
+    shipped = [path.stem for path in sorted(BUNDLED_DIR.glob("*.npz"))]
+    if flags.rehearse:
+        untrained, shipped = ["seq2seq:smoke"], ["steady"]
+    size, videos = (12, 1) if flags.rehearse else (60, 8)
+    gaps: dict[str, Gap] = {}
+    found = {"hardware": hardware(), "versions": versions(), "rehearsal": flags.rehearse}
+    spawn = multiprocessing.get_context("spawn")  # Tracing holds the GIL, so threads would queue.
+    with ProcessPoolExecutor(max(1, cores() // 2), spawn, api.keep_compiled_programs) as pool:
+        jobs = {pool.submit(untrained_gap, n, size): f"{n}, untrained" for n in untrained}
+        jobs |= {pool.submit(trained_gap, n, videos): f"{n}, shipped" for n in shipped}
+        for job in as_completed(jobs):
+            error = job.exception()
+            gaps[jobs[job]] = {"error": f"{error!r:.500}"} if error else job.result()
+            write_text(flags.output, to_json(found | {"rows": dict(sorted(gaps.items()))}) + "\n")
+    require_agreement(gaps)
+
+
+if __name__ == "__main__":
+    main()

@@ -13,8 +13,8 @@ from bbjax.main import main
 HUNG_SECONDS = 600  # Only a guard against a hang, so it allows for a slow machine.
 
 # The server is a new interpreter that computes nothing, so each child starts JAX for itself.
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
     ["bbjax.main", "bbjax.cli.commands", "bbjax.api.training", "scipy.optimize", "pytest"]
 )
 
@@ -37,7 +37,7 @@ class Process:
     def __init__(self, *arguments, code="raise SystemExit(main())"):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         given = code, [str(argument) for argument in arguments], dict(os.environ), self._log.name
-        self._process = _FORKS.Process(target=_run, args=given, daemon=True)
+        self._process = FORKS.Process(target=_run, args=given, daemon=True)
         self._process.start()
 
     def __enter__(self):

@@ -1,27 +1,35 @@
 """The GPU campaign, rehearsed on a CPU."""
 
+import importlib
+import io
 import json
+import multiprocessing
+import subprocess
+import sys
 import tarfile
 
 import numpy as np
 import pytest
 
 import bbjax
-from bbjax.main import main
 from bbjax.runs.predictor import Predictor
 from launch import campaign, device_check
+from tests.processes import FORKS
 
 
 def test_both_parts_end_in_one_archive(tmp_path, monkeypatch):
-    def run(module, *arguments, in_a_new_process=campaign._run, **options):
-        if module == "bbjax.main":  # Here, the second part finds its programs compiled.
-            assert main(arguments) == 0
-        else:
-            in_a_new_process(module, *arguments, **options)
+    def start(module, *arguments):
+        """In this process, which has done the slow imports. A contender still gets its own."""
+        monkeypatch.setattr(sys, "argv", [module, *arguments])
+        assert not importlib.import_module(module).main()
+        return subprocess.Popen([sys.executable, "-c", ""])
 
-    monkeypatch.setattr(campaign, "_run", run)
-    for part in ("measure", "paper"):
-        campaign.main([part, str(tmp_path / "kept here"), "--rehearse"])
+    monkeypatch.setattr(campaign, "_start", start)
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+    monkeypatch.setattr(multiprocessing, "get_context", lambda _: FORKS)
+    folder = str(tmp_path / "kept here")
+    campaign.main(["measure", folder, "--rehearse"])
+    campaign.main(["paper", folder, "--rehearse", "--models=seq2seq", "--config.train.steps=14"])
     with tarfile.open(tmp_path / "kept here.tar.gz") as archive:
         files = {
             m.name.split("/", 1)[1]: archive.extractfile(m).read() for m in archive if m.isfile()
@@ -32,7 +40,7 @@ def test_both_parts_end_in_one_archive(tmp_path, monkeypatch):
         "steady, shipped",
     ]
     assert list(json.loads(files["benchmark.json"])["rows"]) == ["seq2seq:smoke rollout_1 float32"]
-    assert json.loads(files["seq2seq/results.json"])["steps"] == 12
+    assert json.loads(files["seq2seq/results.json"])["steps"] == 14
     (tmp_path / "weights.npz").write_bytes(files["seq2seq.npz"])
     assert bbjax.load(tmp_path / "weights.npz").model.frame_shape == (60, 60, 1)
 
