@@ -11,7 +11,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import xarray as xr
-from matplotlib.figure import Figure
 from PIL import Image
 
 import bbjax
@@ -23,12 +22,7 @@ from bbjax.main import parse
 from tests.helpers import ROOT, TINY_KEYS, drifting, flags, results, rows, weather
 from tools.tables import PAGES
 
-
-@pytest.fixture(autouse=True)
-def blank_figures(monkeypatch):
-    """Drawing them is most of a report's time, and test_report.py does that."""
-    blank = Image.new("L", (1, 1))
-    monkeypatch.setattr(Figure, "savefig", lambda _, file, **options: blank.save(file, "PNG"))
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def blocks(page, language=r"\w+"):

@@ -45,16 +45,15 @@ def test_a_study_skips_resumes_outlives_a_failure_and_reports(cli, tiny_run, mon
     listed = cli("study", config, "--dry-run").out.splitlines()
     assert [row.split()[-1] for row in listed[1:5]] == ["new", "started", "started", "new"]
     assert listed[3].split()[:4] == ["2", "longer", "convlstm:smoke", "14"]
-    cli("study", config, "--index=2")
-    assert rows(folder / "longer")[:-1] == rows(tiny_run) and not (folder / "report").exists()
-    in_a_new_process = runner._call
 
-    def call(arguments):  # Only the run that fails needs one too.
+    def call(arguments, in_a_new_process=runner._call):  # Only the run that fails needs one.
         if "broken" in str(arguments):
             in_a_new_process(arguments)
-        commands.run(parse(arguments + ["--noreport"] * (arguments[0] == "eval")))
+        commands.run(parse(arguments + ["--noreport"] * (arguments[0] != "inspect")))
 
     monkeypatch.setattr(runner, "_call", call)
+    cli("study", config, "--index=2")
+    assert rows(folder / "longer")[:-1] == rows(tiny_run) and not (folder / "report").exists()
     printed = cli("study", config, status=1).err
     assert "longer is finished" in printed and printed.endswith("1 of 4 runs failed: broken\n")
     assert results(folder / "done") == results(tiny_run)

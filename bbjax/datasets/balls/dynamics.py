@@ -69,6 +69,11 @@ def pair_distances(positions: np.ndarray) -> np.ndarray:
     return np.linalg.norm(positions[..., first, :] - positions[..., second, :], axis=-1)
 
 
+def pairs(balls: int) -> Iterator[tuple[int, int]]:
+    """In the order in which they collide: (1, 0), (2, 0), (2, 1) and so on."""
+    return ((first, second) for first in range(balls) for second in range(first))
+
+
 def substep(
     positions: np.ndarray, velocities: np.ndarray, radius: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +81,7 @@ def substep(
     positions = positions + velocities / SUBSTEPS
     velocities = np.where(positions < radius, np.abs(velocities), velocities)
     velocities = np.where(positions > BOX - radius, -np.abs(velocities), velocities)
-    for first, second in zip(*np.tril_indices(positions.shape[1], -1), strict=True):
+    for first, second in pairs(positions.shape[1]):
         offset = positions[:, first] - positions[:, second]
         distance = np.linalg.norm(offset, axis=-1, keepdims=True)
         normal = offset / np.maximum(distance, 1e-12)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bbjax.datasets.balls.dynamics import BOX, SUBSTEPS, run
+from bbjax.datasets.balls.dynamics import BOX, SUBSTEPS, pairs, run
 
 
 class Rules(NamedTuple):
@@ -34,7 +34,7 @@ def substep(
     radii = rules.radii[..., None]
     velocities = np.where(positions < radii, np.abs(velocities), velocities)
     velocities = np.where(positions > BOX - radii, -np.abs(velocities), velocities)
-    for first, second in zip(*np.tril_indices(positions.shape[1], -1), strict=True):
+    for first, second in pairs(positions.shape[1]):
         offset = positions[:, first] - positions[:, second]
         square = np.square(offset).sum(-1, keepdims=True)
         closing = np.sum((velocities[:, first] - velocities[:, second]) * offset, -1, keepdims=True)

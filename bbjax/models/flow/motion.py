@@ -1,5 +1,6 @@
 """Lucas-Kanade motion, from coarse to fine, at several degrees of smoothness. It has no weights."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -64,6 +65,7 @@ def best_match(cells: jax.Array, seen: jax.Array, ages: jax.Array, reach: jax.Ar
     return jnp.asarray(shifts)[(correlation.reshape(len(cells), -1) - cost).argmax(1)] / gap
 
 
+@functools.partial(jax.jit, static_argnums=3)  # Traced once, and never differentiated op by op.
 def estimate_motion(
     frames: jax.Array, seen: jax.Array, ages: jax.Array, stride: int, start: jax.Array | None = None
 ) -> Motion:

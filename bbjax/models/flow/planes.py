@@ -8,6 +8,7 @@ import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def pooled(planes: jax.Array, side: int) -> jax.Array:
     """The means of squares of pixels. `side` must divide the height and the width."""
     *lead, height, width = planes.shape
@@ -46,6 +47,7 @@ def _gaussian(side: int, deviation: float) -> np.ndarray:
     return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
 
 
+@functools.partial(jax.jit, static_argnums=2)
 def warped(planes: jax.Array, shift: jax.Array, mode: str = "nearest") -> jax.Array:
     """Moves `[N, K, H, W]` by `[N, 2, H, W]` pixels, down and to the right.
 

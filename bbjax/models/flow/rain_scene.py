@@ -45,6 +45,7 @@ def _from_rate(rates: jax.Array) -> jax.Array:
     return jnp.log1p(rates) / STEEPNESS
 
 
+@jax.jit  # One trace serves the best guess, the members and the loss.
 def evidence(context: jax.Array, minutes: jax.Array, km: jax.Array) -> Evidence:
     """Of `[N, T, H, W]`, whose frames are so many `minutes` apart, on pixels of so many `km`."""
     x, ages = without_blanks(context.clip(0))
