@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib.util
 import logging
 import platform
 import signal
@@ -16,7 +17,7 @@ from absl.logging import converter
 from bbjax.cli.parsing import parse
 from bbjax.errors import Interrupted, UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 
 
 def keep_freed_memory() -> None:
@@ -25,6 +26,10 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        # Another thread's arena keeps no block over 64 MB. A GPU's host needs no such blocks, and
+        # its many threads would queue for one arena while they compile.
+        if not importlib.util.find_spec("jax_plugins"):
+            libc.mallopt(_M_ARENA_MAX, 1)
 
 
 @contextlib.contextmanager
