@@ -37,6 +37,7 @@ from tests.helpers import (
     shaken,
     untrained,
     weights_like,
+    with_any_weights,
 )
 
 KEY = jax.random.key(0)
@@ -125,6 +126,18 @@ def test_dense_cells_take_one_product_over_all_frames_for_the_plain_gradient(con
     rows = f"<{13 * (10 if config == 'lstm:smoke' else 7)}x"
     assert rows in deferred.as_text() and rows not in plain.as_text()
     assert_close(deferred.compile()(*given), plain.compile()(*given), 1e-4)
+
+
+def test_pgn_takes_one_product_over_all_frames_for_the_same_gradient():
+    model, variables, settings = with_any_weights("pgn:smoke", (6, 6, 1))
+    train, clips = settings.train, drifting(13, settings.train.clip_frames, 6, 6, 1) / 255.0
+    found = []
+    for remat in (False, True):  # With it, each step takes its own gradient.
+        given = variables, clips, lesson_for(train, jnp.int32(2), KEY).replace(remat=remat)
+        lowered = jax.jit(make_gradient(model, train, None)).lower(*given)
+        assert (f"<{13 * (train.clip_frames - 1)}x" in lowered.as_text()) != remat
+        found.append(lowered.compile()(*given))
+    assert_close(*found, 1e-4)
 
 
 def gradient_program(config, overrides):

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 
 from bbjax.nn.convolution import Conv
 from bbjax.nn.kernels.compiler import GRAPH
-from bbjax.nn.kernels.deferred import Product
+from bbjax.nn.kernels.deferred import dense_product
 from bbjax.nn.kernels.spectral import Packing, suits_packing
 from bbjax.nn.kernels.tiled import Tiling
 from bbjax.nn.products import Dense, uniform_within
-from bbjax.nn.rollout import Layout, PackedCell
+from bbjax.nn.rollout import Layout, PackedCell, deferring
 
 CellState = tuple[jax.Array, jax.Array]
 StackState = tuple[CellState, ...]
@@ -140,9 +140,7 @@ class Stack(PackedCell):
         ]
         layers += [(params["readout"], self.widths, 1)] if self.readout else []
         if not self.kernels:
-            join = functools.partial(jnp.concatenate, axis=-1)
-            maps = [Product(join, jnp.matmul, own["kernel"], own["bias"]) for own, *_ in layers]
-            return _deferring(maps, frame)
+            return deferring([dense_product(**own) for own, *_ in layers], frame.shape[:-1])
         usual = "spectral" if jax.default_backend() == "cpu" else "tiled"
         if (self.implementation or usual) == "spectral":
             packing = Packing(*frame.shape[:3])
@@ -150,15 +148,5 @@ class Stack(PackedCell):
             return Layout(packing.pack, packing.unpack, lambda _: (spectral, 1))
         tiling, unroll = Tiling(*frame.shape[1:3]), self.implementation.endswith(GRAPH)
         maps = [tiling.layer(**own, widths=parts, gates=gates) for own, parts, gates in layers]
-        layout = _deferring(maps, jax.eval_shape(tiling.pack, frame))
+        layout = deferring(maps, jax.eval_shape(tiling.pack, frame).shape[:-1])
         return layout._replace(pack=tiling.pack, unpack=tiling.unpack, unroll=unroll)
-
-
-def _deferring(maps: Sequence[Product], frame: Any) -> Layout:
-    def arguments(slots: Any) -> tuple[Any, ...]:
-        pairs = zip(maps, slots or [None] * len(maps), strict=True)
-        return ([functools.partial(product, slot=slot) for product, slot in pairs],)
-
-    return Layout(
-        arguments=arguments, slots=lambda steps: [m.slots(steps, frame.shape[:-1]) for m in maps]
-    )

@@ -1,12 +1,15 @@
 """The one loop that feeds a model its own predictions."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.core import DenyList
+
+from bbjax.nn.kernels.deferred import Product
 
 Cell = Callable[[Any, jax.Array], tuple[Any, jax.Array]]
 Step = Callable[[Cell, Any, Any], tuple[Any, Any]]
@@ -30,6 +33,16 @@ class Layout(NamedTuple):
     arguments: Callable[[Any], tuple[Any, ...]] = lambda slot: ()
     unroll: bool = False
     slots: Callable[[int], Any] = lambda steps: None
+
+
+def deferring(maps: Sequence[Product], places: tuple[int, ...]) -> Layout:
+    """Hands a cell these maps of `[*places, channels]`, and defers their weights' gradient."""
+
+    def arguments(slots: Any) -> tuple[Any, ...]:
+        pairs = zip(maps, slots or [None] * len(maps), strict=True)
+        return ([functools.partial(product, slot=slot) for product, slot in pairs],)
+
+    return Layout(arguments=arguments, slots=lambda steps: [m.slots(steps, places) for m in maps])
 
 
 class PackedCell(nn.Module):

@@ -1,6 +1,7 @@
 """The predictive generative network of Lotter et al. (2015), with its squared-error loss."""
 
 import math
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
@@ -9,10 +10,11 @@ import jax.numpy as jnp
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Model
 from bbjax.nn import losses
-from bbjax.nn.cells import CellState, lstm_update
+from bbjax.nn.cells import CellState, Linear, lstm_update
 from bbjax.nn.convolution import Conv
+from bbjax.nn.kernels.deferred import dense_product
 from bbjax.nn.products import Dense
-from bbjax.nn.rollout import read_frames, rollout
+from bbjax.nn.rollout import Layout, PackedCell, deferring, read_frames, rollout
 
 
 def _grow(x: jax.Array) -> jax.Array:
@@ -34,14 +36,16 @@ def _upsample(x: jax.Array) -> jax.Array:
     return x.repeat(2, axis=1).repeat(2, axis=2)
 
 
-class PGNCell(nn.Module):
+class PGNCell(PackedCell):
     """Encodes a frame, updates the LSTM and decodes the next frame."""
 
     features: int
     units: int
 
     @nn.compact
-    def __call__(self, state: Carry, frame: jax.Array) -> tuple[Carry, jax.Array]:
+    def __call__(
+        self, state: Carry, frame: jax.Array, deferred: Sequence[Linear] = ()
+    ) -> tuple[Carry, jax.Array]:
         def conv(name: str, x: jax.Array, features: int = self.features) -> jax.Array:
             return Conv(features, 3, nn.initializers.he_normal(), name=name)(x)
 
@@ -53,8 +57,9 @@ class PGNCell(nn.Module):
         code = nn.relu(_pool(_trim(conv("encode_1", x))))
 
         h, c = state
-        joined = jnp.concatenate([code.reshape(len(code), -1), h], axis=-1)
-        h, c = lstm_update(Dense(4 * self.units, name="gates")(joined), c, forget_bias=1.0)
+        inputs, dense = [code.reshape(len(code), -1), h], Dense(4 * self.units, name="gates")
+        gates = deferred[0](inputs) if deferred else dense(jnp.concatenate(inputs, axis=-1))
+        h, c = lstm_update(gates, c, forget_bias=1.0)
 
         size = math.prod(code.shape[1:])
         x = h if self.units == size else Dense(size, name="resize")(h)
@@ -67,6 +72,10 @@ class PGNCell(nn.Module):
     def zero_state(self, frame: jax.Array) -> CellState:
         zero = jnp.zeros((len(frame), self.units))
         return zero, zero
+
+    @nn.nowrap
+    def layout(self, frame: jax.Array) -> Layout:
+        return deferring([dense_product(**self.variables["params"]["gates"])], (len(frame),))
 
 
 class PGN(Model):

@@ -39,6 +39,10 @@ class Product(NamedTuple):
         return _slots(self.linear, (steps, *places), *operands(self.kernel))
 
 
+def dense_product(kernel: jax.Array, bias: jax.Array) -> Product:
+    return Product(functools.partial(jnp.concatenate, axis=-1), jnp.matmul, kernel, bias)
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _step(linear: Any, x: jax.Array, kernel: jax.Array, slot: Slot) -> jax.Array:
     return linear(x, kernel)  # type: ignore[no-any-return]
