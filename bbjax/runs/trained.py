@@ -55,7 +55,7 @@ class Trained:
         )
 
     def under(self, settings: Settings) -> "Trained":
-        """The same weights with other `model.*` values, such as a governor, and precision."""
+        """The same weights with other `model.*` values, such as a motion gain, and precision."""
         own = self.config.settings
         changed = dataclasses.replace(own, model=settings.model, precision=settings.precision)
         config = dataclasses.replace(self.config, settings=changed)
