@@ -1,7 +1,7 @@
 """The predictive generative network, one of the earlier models in the paper's Table 1.
 
     bbjax train --config=pgn
-    bbjax train --config=pgn:cpu      # with the recipe of the paper's `:cpu` models
+    bbjax train --config=pgn:cpu      # longer, on mirrored clips, with averaged weights: an hour
     bbjax train --config=pgn:quick    # under 10 minutes on 2 cores
 
 Published: MSE 0.65 at one step. docs/paper.md has the scores and the published recipe.
@@ -32,8 +32,9 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant == "quick":
         config.train.update(steps=500, checkpoint_every=250)
     if variant == "cpu":
-        config.model.loss_power = 0.5
-        config.train.update(steps=1000, optimizer="soap", average=0.99, augment=True)
-        config.train.validation_videos = 16
-        config.eval.update(window_stride=7, long_videos=0)
+        config.model.loss_power = 0.75
+        config.data.source = "simulate"
+        config.train.update(steps=7500, average=0.995, augment=True, select="last")
+        config.train.update(log_every=100, checkpoint_every=1500, validation_videos=32)
+        config.eval.long_videos = 0
     return config
