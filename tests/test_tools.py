@@ -21,30 +21,30 @@ def test_a_kept_run_has_every_mean_and_only_the_drawn_curves(tiny_run, tmp_path)
     assert "by_step" in whole["mae"].keys() - kept["mae"].keys()
 
 
-def test_a_claim_needs_a_clear_difference():
-    seeds = np.array([-1.0, 0, 1])
-    found = [claims.lower(seeds, seeds + gap) for gap in (3, -3, 2)]  # t = 2.78 needs 2.27.
-    assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
-    found = [claims.varies_more(seeds * scale, seeds) for scale in (7, 1 / 7, 6)]  # F = 39.
-    assert found == [claims.HELD, claims.FAILED, claims.UNSETTLED]
+def test_a_claim_needs_an_interval_that_leaves_out_zero():
+    seeds = np.array([-1.0, 0, 1])  # Tables give t = 2.776 for 4 degrees, and F = 39 for 2 and 2.
+    half = 2.776 * np.sqrt(2 / 3)
+    assert claims.difference(seeds + 3, seeds) == pytest.approx((3, 3 - half, 3 + half), rel=1e-3)
+    assert claims.spread_ratio(2 * seeds, seeds) == pytest.approx((2, 2 / 39**0.5, 2 * 39**0.5))
+    expected = ["**held**", "**the opposite**", "a tie"]
+    assert [claims.is_lower(seeds, seeds + gap).split(":")[0] for gap in (3, -3, 2)] == expected
+    assert [claims.varies_more(seeds * k, seeds).split(":")[0] for k in (7, 1 / 7, 6)] == expected
 
 
 def test_each_claim_compares_its_own_pair_of_experiments():
-    def runs(name, one_step, mse, centroid):
-        for seed in range(3):
-            rollout = {"mse": {"mean": mse + seed}, "centroid_distance": {"mean": centroid + seed}}
-            scores = {"one_step": {"mse": {"mean": one_step + seed / 9}}, "rollout": rollout}
-            yield f"{name}-seed{seed}", scores
+    def scores(error):
+        return {"mse": {"mean": error}, "centroid_distance": {"mean": 2 * error}}
 
-    experiments = [
-        ("convlstm", 1, 90, 20),
-        ("blind", 2, 30, 50),
-        ("forced", 2, 60, 50),
-        ("curriculum", 2, 10, 90),
-    ]
-    found = claims.verdicts(dict(run for one in experiments for run in runs(*one)))
-    marks = {claims.HELD: "+", claims.FAILED: "-", claims.UNSETTLED: "?"}
-    assert "".join(marks[v] for _, by in found for v in by.values()) == "++--++?-+?"
+    # Any two of these differ by a number of their own.
+    errors = {"forced": 1, "curriculum": 2, "blind": 4, "second_decoder": 8, "convlstm": 16}
+    runs = {
+        f"{name}-seed{seed}": {"one_step": scores(e + seed), "rollout": scores(10 * e + seed)}
+        for name, e in (errors | {"dense": 32}).items()
+        for seed in range(3)
+    }
+    rows = [[float(c.split(": ")[1].split()[0]) for c in row[1:]] for row in claims.verdicts(runs)]
+    gaps = [12, 15, -120, -150, -10, 30, 20, -4, -40, -16, -160]
+    assert rows == [*([gap, 2 * gap] for gap in gaps), [1, 1]]
 
 
 THUNKS = """

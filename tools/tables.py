@@ -98,24 +98,22 @@ def earlier() -> Rows:
         yield [f"`{name}`", f"*{theirs}*", *_scores(run), _budget(run)]
 
 
-def _claims_runs() -> claims.Records:
+def claims_runs() -> claims.Records:
     return {path.stem: read_json(path) for path in sorted(RESULTS.glob("claims/*.json"))}
 
 
 @table
 def regimes() -> Rows:
     yield ["", *SCORES]
-    for name in ("forced", "curriculum", "blind", "convlstm"):
-        errors = (claims.by_seed(_claims_runs(), name, *score) for score in SCORES.values())
-        label = "`convlstm`, `forced`" if name == "convlstm" else f"`seq2seq`, `{name}`"
+    for name, label in claims.EXPERIMENTS.items():
+        errors = (claims.by_seed(claims_runs(), name, *score) for score in SCORES.values())
         yield [label, *(number(seeds.mean(), error=seeds.std(ddof=1)) for seeds in errors)]
 
 
 @table
 def verdicts() -> Rows:
-    yield ["the paper's claim", "by MSE", "by centroid distance"]
-    for claim, found in claims.verdicts(_claims_runs()):
-        yield [claim, *found.values(), ""][:3]
+    yield ["claim", "by MSE", "by centroid distance"]
+    yield from claims.verdicts(claims_runs())
 
 
 @table
