@@ -40,7 +40,7 @@ def deferring(maps: Sequence[Product], places: tuple[int, ...]) -> Layout:
 
     def arguments(slots: Any) -> tuple[Any, ...]:
         pairs = zip(maps, slots or [None] * len(maps), strict=True)
-        return ([functools.partial(product, slot=slot) for product, slot in pairs],)
+        return ([functools.partial(product.__call__, slot=slot) for product, slot in pairs],)
 
     return Layout(arguments=arguments, slots=lambda steps: [m.slots(steps, places) for m in maps])
 
