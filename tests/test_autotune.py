@@ -64,6 +64,15 @@ def test_other_processes_take_the_first_ones_choice(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_cudnn_starts_on_each_device_though_the_choice_is_remembered(tmp_path, monkeypatch):
+    """Without it, a resumed run ends in XLA's "No DNN support for stream"."""
+    monkeypatch.setattr(autotune, "_measured", lambda *_: {"implementation": "plain+graph"})
+    choose(tmp_path / "record.json")
+    monkeypatch.setattr(jax.lax, "conv", conv := mock.Mock(wraps=jax.lax.conv))
+    assert choose(tmp_path / "record.json") == "plain+graph"
+    assert [call.args[0].device for call in conv.call_args_list] == jax.local_devices()
+
+
 def test_a_run_trains_resumes_scores_and_loads_in_the_chosen_one(tmp_path, tiny_run, monkeypatch):
     real, times = autotune._seconds, iter([4, 3, 2, 1])
     monkeypatch.setattr(autotune, "_seconds", lambda *given: real(*given) * 1e-9 + next(times))

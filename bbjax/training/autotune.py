@@ -15,7 +15,7 @@ from bbjax.config.keys import Settings
 from bbjax.errors import UserError
 from bbjax.files import cache_folder, read_json, to_json, write_text
 from bbjax.models.base import Model
-from bbjax.nn.kernels.compiler import jit_for, step_options
+from bbjax.nn.kernels.compiler import jit_for, start_cudnn, step_options
 from bbjax.nn.machine import hardware
 from bbjax.training import devices
 from bbjax.training.gradient import make_gradient
@@ -40,6 +40,7 @@ def quickest(model: Model, settings: Settings, device_count: int, steps: int, re
     """
     if jax.default_backend() not in _PLATFORMS:
         return ""
+    start_cudnn()
     names, number = ("", *model.implementations), 0
     if devices.is_first_process():
         train, (*sides, channels) = settings.train, model.frame_shape

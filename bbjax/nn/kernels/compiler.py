@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 GRAPH = "+graph"  # Ends the name of an implementation whose whole step is one CUDA graph.
 _GRAPH_OPTIONS = {
@@ -27,6 +28,17 @@ def jit_for(model: Any, function: Callable[..., Any], **arguments: Any) -> jax.s
         # This JAX's default library is up to twice as slow at the spectral convolution's products.
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
     return jax.jit(function, compiler_options=options, **arguments)
+
+
+def start_cudnn() -> None:
+    """XLA starts cuDNN at its first use, which fails if a CUDA graph is being recorded.
+
+    Compiling is a use, so only a program that comes from the compile cache needs this.
+    """
+    arrays = np.ones((1, 8, 8, 8), np.float32), np.ones((8, 8, 3, 3), np.float32)
+    for device in jax.local_devices():
+        frames, kernel = jax.device_put(arrays, device)
+        jax.lax.conv(frames, kernel, (1, 1), "SAME").block_until_ready()
 
 
 def step_options(model: Any) -> dict[str, Any]:
