@@ -60,6 +60,7 @@ def _flags(precisions: list[str]) -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=11, help="at most")
     for part in ("twins", "compile", "peak"):
         parser.add_argument(f"--{part}", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--at-once", type=int, default=1, help="rows that compile side by side")
     parser.add_argument("--wait", action="store_true", help="time nothing until the input ends")
     parser.add_argument("--output", type=Path, help="a JSON file; the rows that it has are kept")
     return parser.parse_args()
@@ -68,7 +69,7 @@ def _flags(precisions: list[str]) -> argparse.Namespace:
 def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
     # Each contender's process imports this module again, and must not load the other framework.
-    from bbjax.nn.machine import cores, hardware, versions
+    from bbjax.nn.machine import hardware, versions
     from benchmarks.contest import on_cpu, peak, precisions, prepare
 
     flags = _flags(precisions())
@@ -82,10 +83,10 @@ def main() -> None:
         if rows and (results["hardware"], results["versions"]) != (hardware(), libraries):
             raise SystemExit(f"{flags.output} is from another machine; choose another --output")
     missing, failed = [row for row in rows if row not in results["rows"]], []
-    at_once = 1 if on_cpu() else cores()
-    for first in range(0, len(missing), at_once):
-        with ThreadPoolExecutor(at_once) as pool:
-            ready = {row: pool.submit(prepare, row, twins) for row in missing[first:][:at_once]}
+    for first in range(0, len(missing), flags.at_once):
+        group = missing[first : first + flags.at_once]
+        with ThreadPoolExecutor(flags.at_once) as pool:
+            ready = {row: pool.submit(prepare, row, twins) for row in group}
         if flags.wait:
             sys.stdin.read()
         for row, timer in ready.items():

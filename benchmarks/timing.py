@@ -20,8 +20,10 @@ _current: dict[str, Any] = {}
 def _prepare(module: str, function: str, arguments: tuple[Any, ...]) -> float:
     keep_freed_memory()  # As the command does. Every contender gets the same.
     _current["side"] = importlib.import_module(module)
+    start = time.perf_counter()  # A CUDA graph is compiled as its task is made.
     _current["task"] = getattr(_current["side"], function)(*arguments)
-    return _round(0)
+    _current["task"]()
+    return time.perf_counter() - start
 
 
 def _round(least_seconds: float) -> float:

@@ -21,21 +21,28 @@ from bbjax import api
 from bbjax.files import replacing
 
 PAPERS = ("seq2seq", "convlstm", "multi_decoder", "lstm")
+# The smallest come first, since they share the GPU's memory with the other jobs.
 _ROWS = (
-    *(f"{name} train tf32" for name in (*PAPERS, "predrnn", "steady")),
-    *("seq2seq train bfloat16", "seq2seq rollout_1 tf32", "seq2seq rollout_64 tf32"),
+    *("seq2seq train tf32", "seq2seq rollout_64 tf32", "seq2seq rollout_1 tf32"),
+    *("seq2seq train bfloat16", "convlstm train tf32"),
+    *(f"{name} train tf32" for name in ("multi_decoder", "steady", "predrnn", "lstm")),
 )
+_ROW_BYTES = 12e9  # A row's three contenders hold about 10 GB, so all rows do not fit an H100.
 _ROOT = Path(__file__).parents[1]
 _COMMAND_SECONDS = 180
 
 
 def measure(folder: Path, rehearse: bool) -> list[subprocess.Popen[bytes]]:
-    """All of it compiles side by side, and the speed is timed once the rest has ended."""
+    """The jobs compile side by side, and the speed is timed once the rest has ended."""
     rows = ["seq2seq:smoke rollout_1 float32"] if rehearse else _ROWS
     options = [f"--output={folder / 'benchmark.json'}", "--rounds=3", "--no-peak", "--wait"]
     options += [] if importlib.util.find_spec("torch") and not rehearse else ["--no-twins"]
+    room = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+    options += [f"--at-once={max(1, int(room // _ROW_BYTES))}"]
     speed = _start("benchmarks.speed", *rows, *options)
     check = _start("launch.device_check", str(folder / "check.json"), *["--rehearse"] * rehearse)
+    for job in (speed, check):  # Their compilers would leave the command a fifth of one core.
+        os.setpriority(os.PRIO_PROCESS, job.pid, 19)
     with _train("seq2seq", folder, rehearse, []) as command:
         with contextlib.suppress(subprocess.TimeoutExpired):
             command.wait(None if rehearse else _COMMAND_SECONDS)

@@ -38,7 +38,7 @@ def untrained_gap(config: str, size: int) -> Gap:
     settings = load_settings(config)
     train = settings.train
     clips = bbjax.simulate(2, train.clip_frames, size=size).frames
-    if settings.data.source == "digits":  # Balls are all alike, so rounding would pick the layers.
+    if settings.model["name"] == "layered":  # Balls are all alike: rounding would pick the layers.
         clips = open_dataset(settings).split("validation", 2).read()
     model = build_model(settings.model, clips.shape[2:])
 
@@ -78,9 +78,12 @@ def trained_gap(source: str | Path, videos: int) -> Gap:
 
 
 def require_agreement(gaps: dict[str, Gap]) -> None:
-    agreeing = [n for n, gap in gaps.items() if gap.get("difference", 1) < gap.get("tolerance", 0)]
-    if wrong := [name for name in gaps if name not in agreeing]:
-        raise SystemExit(f"error: {hardware()} disagrees with the CPU on {', '.join(wrong)}")
+    failed = [name for name, gap in gaps.items() if "error" in gap]
+    wrong = [n for n, g in gaps.items() if n not in failed and not g["difference"] < g["tolerance"]]
+    faults = [f"disagrees with the CPU on {'; '.join(wrong)}"] if wrong else []
+    faults += [f"could not run {name}: {gaps[name]['error']}" for name in failed[:1]]
+    if faults:
+        raise SystemExit(f"error: {hardware()} {', and '.join(faults)}")
 
 
 def _devices() -> tuple[Any, Any]:

@@ -52,3 +52,10 @@ def test_the_check_fails_if_the_default_precision_spoils_a_forecast(monkeypatch)
     monkeypatch.setattr(Predictor, "predict", predict)
     with pytest.raises(SystemExit, match="disagrees with the CPU on steady"):
         device_check.require_agreement({"steady": device_check.trained_gap("steady", 1)})
+
+
+def test_a_check_that_could_not_run_fails_but_is_no_disagreement():
+    gaps = {"flow": {"difference": 0, "tolerance": 1}, "digits": {"error": "no mlxtend"}}
+    with pytest.raises(SystemExit, match="could not run digits: no mlxtend") as ended:
+        device_check.require_agreement(gaps)
+    assert "disagrees" not in str(ended.value)
