@@ -1,6 +1,6 @@
 """The paper's sequence-to-sequence ConvLSTM, its best model over twenty steps.
 
-    bbjax train --config=seq2seq          # the paper's 100 epochs: for a GPU
+    bbjax train --config=seq2seq          # the paper's 100 epochs: 6 minutes of an H100
     bbjax train --config=seq2seq:cpu      # the bundled weights: 45 minutes of a core, then scoring
     bbjax train --config=seq2seq:quick    # other layers, on patches: 10 minutes on 2 cores
 

@@ -87,6 +87,8 @@ def paper() -> Rows:
     yield ["", *SCORES, "training"]
     for name in PAPERS_MODELS:
         yield [f"`{name}:cpu`", *_scores(stored(name)), _budget(stored(name))]
+        for run in map(read_json, RESULTS.glob(f"h100/{name}.json")):
+            yield [f"`{name}`, on an H100", *_scores(run), _budget(run)]
         yield ["*published*", *(f"*{number(value)}*" for value in PUBLISHED_BY_NAME[name]), ""]
 
 
@@ -267,6 +269,14 @@ def speed() -> Rows:
             cells[model][task] = f"{row['frames'] / ours:,.0f} ({min(peers) / ours:.2f})"
     yield ["frames a second (over PyTorch's)", *cells[model]]
     yield from ([f"`{model}`", *by_task.values()] for model, by_task in cells.items())
+
+
+@table
+def gpu_speed() -> Rows:
+    yield ["frames a second", "bbjax", "PyTorch, eager", "PyTorch, one CUDA graph"]
+    for name, row in stored("h100/benchmark")["rows"].items():
+        ours, *peers = (row["frames"] / one["seconds"]["median"] for one in row["times"].values())
+        yield [name.split()[1], f"{ours:,.0f}", *(f"{p:,.0f} ({ours / p:.2f})" for p in peers)]
 
 
 @table
