@@ -1,6 +1,6 @@
 """The paper's findings, by its protocol, on equal budgets and with five seeds.
 
-    bbjax study --config=claims    # 30 runs, of 7 to 12 minutes of a core each
+    bbjax study --config=claims    # 30 runs, of about 15 minutes of a core each
 
 Every run learns from the same videos, by the paper's loss. docs/paper.md has the verdicts.
 """
@@ -42,7 +42,7 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
             "name": name,
             "config": model + suffix,
             "overrides": recipe | own | {"train.regime": regime},
-            "seeds": range(3),
+            "seeds": range(5),
         }
         for name, (model, regime, own) in _EXPERIMENTS.items()
     ]

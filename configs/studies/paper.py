@@ -21,9 +21,10 @@ def get_config(variant: str = "") -> list[dict[str, Any]]:
         for name in ("convlstm", "seq2seq", "multi_decoder", "lstm")
     ]
     # These tell the dense model's training from its architecture.
-    changes: dict[str, dict[str, Any]] = {"readout": {"model.readout": True}}
-    if variant != "cpu":  # `sweep:cpu` tries this rate, on a narrower model.
-        changes["slow"] = {"train.learning_rate": 0.0001}
+    changes: dict[str, dict[str, Any]] = {
+        "readout": {"model.readout": True},
+        "slow": {"train.learning_rate": 0.0001},
+    }
     for name, change in changes.items():
         overrides = recipes.get("lstm", {}) | change
         experiments.append(
