@@ -19,6 +19,7 @@ import jax
 
 from bbjax import api
 from bbjax.files import replacing
+from bbjax.training.memory import device_limit
 
 PAPERS = ("seq2seq", "convlstm", "multi_decoder", "lstm")
 # The smallest come first, since they share the GPU's memory with the other jobs.
@@ -37,8 +38,7 @@ def measure(folder: Path, rehearse: bool) -> list[subprocess.Popen[bytes]]:
     rows = ["seq2seq:smoke rollout_1 float32"] if rehearse else _ROWS
     options = [f"--output={folder / 'benchmark.json'}", "--rounds=3", "--no-peak", "--wait"]
     options += [] if importlib.util.find_spec("torch") and not rehearse else ["--no-twins"]
-    room = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 0)
-    options += [f"--at-once={max(1, int(room // _ROW_BYTES))}"]
+    options += [f"--at-once={max(1, int(device_limit(jax.devices()[0]) // _ROW_BYTES))}"]
     speed = _start("benchmarks.speed", *rows, *options)
     check = _start("launch.device_check", str(folder / "check.json"), *["--rehearse"] * rehearse)
     for job in (speed, check):  # Their compilers would leave the command a fifth of one core.

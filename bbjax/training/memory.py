@@ -58,5 +58,10 @@ def require_room(compiled: Any, local_devices: int) -> None:
     )
 
 
+def device_limit(device: Any) -> int:
+    """The bytes that JAX may use on it; 0 for a CPU, which reports no memory of its own."""
+    return int((device.memory_stats() or {}).get("bytes_limit", 0))
+
+
 def _physical_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -17,6 +17,7 @@ from bbjax.datasets.base import Dataset, Endless
 from bbjax.datasets.trajectories import Trajectories
 from bbjax.training.batches import Batches, Choice, finish
 from bbjax.training.devices import by_batch, replicated, spread
+from bbjax.training.memory import device_limit
 
 _MOST_STEPS = 256
 _MOST_SENT_BYTES = 2**26
@@ -157,7 +158,7 @@ def _packing(videos: Trajectories) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def _fits(videos: Trajectories, mesh: Mesh) -> bool:
-    """A CPU reports no memory of its own, and would gain nothing by a second copy."""
-    room = _SHARE_OF_MEMORY * (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
+    """Never on a CPU, which would gain nothing by a second copy."""
+    room = _SHARE_OF_MEMORY * device_limit(mesh.local_devices[0])
     values = videos.lengths.sum() * math.prod(videos.frame_shape)
     return bool(values * _device_type(videos).itemsize <= room)
