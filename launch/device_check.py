@@ -78,12 +78,14 @@ def trained_gap(source: str | Path, videos: int) -> Gap:
 
 
 def require_agreement(gaps: dict[str, Gap]) -> None:
-    failed = [name for name, gap in gaps.items() if "error" in gap]
-    wrong = [n for n, g in gaps.items() if n not in failed and not g["difference"] < g["tolerance"]]
-    faults = [f"disagrees with the CPU on {'; '.join(wrong)}"] if wrong else []
-    faults += [f"could not run {name}: {gaps[name]['error']}" for name in failed[:1]]
+    faults = []
+    for name, gap in gaps.items():
+        if "error" in gap:
+            faults.append(f"could not run {name}: {gap['error']}")
+        elif not gap["difference"] < gap["tolerance"]:  # NaN disagrees too.
+            faults.append(f"disagrees with the CPU on {name}")
     if faults:
-        raise SystemExit(f"error: {hardware()} {', and '.join(faults)}")
+        raise SystemExit(f"error: {hardware()} {'; '.join(faults)}")
 
 
 def _devices() -> tuple[Any, Any]:
