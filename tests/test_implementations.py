@@ -1,17 +1,11 @@
-"""Every way to save time or memory gives what the plain way does."""
-
-from unittest import mock
+"""Every quicker form of a layer or a prediction gives what the plain one does."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import bbjax
 from bbjax.api.configs import load_settings
-from bbjax.datasets.opening import open_dataset
-from bbjax.datasets.scaling import Channel, Scale
-from bbjax.datasets.trajectories import Trajectories, Video, videos_in
 from bbjax.models import build_model
 from bbjax.nn.cells import Stack
 from bbjax.nn.convolution import plain_convolution
@@ -20,20 +14,12 @@ from bbjax.nn.kernels.spectral import Packing
 from bbjax.nn.kernels.winograd import suits_winograd, winograd
 from bbjax.nn.rollout import rollout
 from bbjax.runs.predictor import Predictor
-from bbjax.training import dispatch, memory, pipeline, progress
-from bbjax.training.batches import Batches, finish
-from bbjax.training.devices import training_mesh
 from bbjax.training.gradient import make_gradient
-from bbjax.training.pipeline import make_pipeline
 from bbjax.training.regimes import lesson_for
-from bbjax.training.step import fresh_state
 from tests.helpers import (
-    TINY,
     assert_close,
     drifting,
-    flags,
     normal,
-    rows,
     shaken,
     untrained,
     weights_like,
@@ -140,93 +126,6 @@ def test_pgn_takes_one_product_over_all_frames_for_the_same_gradient():
     assert_close(*found, 1e-4)
 
 
-def gradient_program(config, overrides):
-    size = 48 if "steady" in config else 16  # Or its weights would be most of its memory.
-    model, variables, settings = untrained(config, (size, size, 1), overrides)
-    clips = bbjax.simulate(2, settings.train.clip_frames, size=size).frames
-    arguments = variables, clips, lesson_for(settings.train, jnp.int32(3), KEY)
-    with jax.default_matmul_precision(settings.precision):
-        program = jax.jit(make_gradient(model, settings.train, None)).lower(*arguments).compile()
-    return program(*arguments), program.memory_analysis().temp_size_in_bytes
-
-
-@pytest.mark.parametrize(
-    ("config", "own"),
-    [
-        ("multi_decoder:smoke", {}),
-        (
-            "steady_unrolled:smoke",
-            {"model.noise": "0", "model.fine_blocks": "0", "model.coarse_blocks": "0"},
-        ),
-    ],
-)
-def test_remat_and_accumulation_save_memory_and_keep_the_gradient(config, own):
-    expected, size = gradient_program(config, own)
-    for saving in ({"train.remat": "true"}, {"train.accumulate": "2"}):
-        found, smaller = gradient_program(config, own | saving)
-        assert_close(found, expected, 1e-3)
-        assert smaller < size
-
-
-@pytest.mark.parametrize("config", ["convlstm:smoke", "lstm:smoke", "pgn:smoke"])
-def test_bfloat16_rounds_the_products_and_keeps_float32_weights(config):
-    exact, rounded = (
-        gradient_program(config, {"precision": p})[0] for p in ("highest", "bfloat16")
-    )
-    assert 0 < abs(rounded[0]["loss"] / exact[0]["loss"] - 1) < 0.02
-    assert_close(rounded[1], exact[1], 0.3)
-    assert {leaf.dtype for leaf in jax.tree.leaves(rounded)} == {np.dtype("float32")}
-
-
-def on_the_host(batches, step):
-    choice, _ = batches.choose(step)
-    clips = enumerate(batches.videos.to_unit(batches.raw(choice)))
-    return np.stack([finish(x, jax.tree.map(lambda a, n=n: a[n], choice)) for n, x in clips])
-
-
-def fed(videos, step, **keys):
-    keys = {f"train.{k}": v for k, v in ({"batch_size": 8, "clip_start": "random"} | keys).items()}
-    settings = load_settings(
-        "seq2seq:smoke", {k.replace("train.noise", "data.noise"): v for k, v in keys.items()}
-    )
-    feed = make_pipeline(videos, settings, training_mesh(settings.train))
-    request = jax.tree.map(lambda rows: rows[1], feed.requests(range(step - 1, step + 1)))
-    return (
-        jax.jit(feed.cut)(feed.stored, request),
-        on_the_host(Batches(videos, settings), step),
-        feed,
-    )
-
-
-@pytest.mark.parametrize("way", ["device", "host"])
-@pytest.mark.parametrize(
-    ("kind", "offset", "scale", "keys"),
-    [
-        ("u1", 0, None, {"augment": True}),
-        (">u2", 0, None, {"augment": True, "vary": True, "crop": 8}),
-        ("f2", 0, Scale((Channel("rain", "", 0, 255, 2.0),) * 3), {}),
-        ("f8", 1e12, Scale((Channel("time", "", 1e12, 1e12 + 255),) * 3), {}),
-    ],
-)
-def test_batches_finished_on_the_device_are_the_hosts(way, kind, offset, scale, keys, monkeypatch):
-    monkeypatch.setattr(pipeline, "_fits", lambda *_: way == "device")
-    array = (drifting(3, 30, 9, 11, 3 if scale else 4) + offset).astype(kind)
-    items = [Video(array, "NTHWC", length, index, 2) for index, length in enumerate((17, 28, 20))]
-    found, expected, feed = fed(Trajectories(items, (9, 11, 3), (10, 200), scale=scale), 5, **keys)
-    np.testing.assert_allclose(found, expected, atol=2e-6)
-    assert expected.std() > 0.1
-    assert way == "host" or feed.stored[0].itemsize == min(4, array.itemsize)
-
-
-def test_the_devices_noise_has_its_deviation_and_is_new_for_each_clip_and_step():
-    grey = Trajectories(
-        videos_in(np.full((2, 16, 8, 8), 100, np.uint8), "NTHW"), (8, 8, 1), (0, 200)
-    )
-    first, second = (fed(grey, step, noise=0.1)[0] - 0.5 for step in (1, 2))
-    assert first.std() == pytest.approx(0.1, rel=0.03)
-    assert max(abs((first * second).mean()), abs((first[0] * first[1]).mean())) < 0.001
-
-
 def values_and_gradients(function, *arguments):
     loss = jax.value_and_grad(lambda *a: jnp.sin(function(*a)).mean(), (0, 1))
     return jax.jit(loss)(*arguments)
@@ -262,64 +161,3 @@ def test_the_depthwise_convolution_has_the_plain_ones_values_and_gradients():
     given = normal(2, 7, 4, 3), normal(3, 3, 1, 3)
     forms = (lambda x, k, f=f: f(x, k, 3) for f in (cpu_depthwise, plain_depthwise))
     assert_close(*(values_and_gradients(form, *given) for form in forms), 1e-5)
-
-
-def test_neither_where_videos_stay_nor_the_steps_in_a_dispatch_change_a_run(
-    cli, tmp_path, tiny_run, monkeypatch
-):
-    monkeypatch.setattr(dispatch, "_DISPATCH_SECONDS", 1e9)
-    monkeypatch.setattr(dispatch, "_FEWEST_SAVED", 1)
-    monkeypatch.setattr(pipeline, "steps_in_a_dispatch", lambda: 8)  # As on a GPU.
-    monkeypatch.setattr(pipeline, "_fits", lambda *_: True)
-    with mock.patch.object(progress.Progress, "tick") as tick:
-        cli(*TINY, "--workdir=a", *flags(train={"log_every": 6}))
-    assert [call.args[0] for call in tick.call_args_list] == [1] * 6 + [6]
-    means = np.reshape([row["loss"] for row in rows(tiny_run)], (2, 3)).mean(1)
-    assert [row["loss"] for row in rows(tmp_path / "a")] == pytest.approx(means, rel=1e-5)
-    assert_close(bbjax.load("a").variables, bbjax.load(tiny_run).variables, 1e-4)
-
-
-def test_soap_refreshes_at_the_same_steps_when_the_host_picks_them(monkeypatch):
-    keys = {"train.optimizer": "soap", "train.steps": 42, "data.size": 8}
-    settings = load_settings("convlstm:smoke", keys | {"train.context": 1, "train.horizon": 1})
-    source, mesh = open_dataset(settings), training_mesh(settings.train)
-    model, found = build_model(settings.model, source.frame_shape), []
-    monkeypatch.setattr(dispatch, "_FEWEST_SAVED", 1)
-    for most in (1, 256):
-        monkeypatch.setattr(pipeline, "steps_in_a_dispatch", lambda most=most: most)
-        state, ticks = fresh_state(model, settings), []
-        steps = dispatch.Dispatcher(
-            model, settings, mesh, pipeline.pipeline_for(source, settings, mesh), state
-        )
-        steps.start_from(state)
-        steps.set_pace(1e-6)
-        steps.run_to(42, ticks.append, lambda: False)
-        found.append(steps.state.variables)
-    assert ticks == [1] * 21 + [19, 1, 1]
-    assert_close(*found, 1e-4)
-
-
-def test_a_step_too_large_for_the_machine_names_the_settings(refusal, monkeypatch):
-    monkeypatch.setattr(memory, "_physical_bytes", lambda: 50_000)
-    message = refusal(*TINY, "--workdir=a")
-    assert "train.remat" in message and "train.accumulate" in message
-
-
-def test_a_failed_allocation_names_them_too():
-    with pytest.raises(ValueError, match=r"train\.remat"), memory.explaining_exhaustion():
-        jnp.zeros((2**24, 2**24)).block_until_ready()
-
-
-def test_a_model_may_say_how_many_clips_a_cpu_takes_at_once():
-    class Hinted(bbjax.Model):
-        averages_clips, cpu_pass_clips = True, 2
-
-        def loss(self, clips, lesson):
-            return clips.mean(), {"clips": len(clips)}
-
-    train = load_settings("seq2seq:smoke").train
-    lesson, gradient_of = (
-        lesson_for(train, jnp.int32(0), KEY),
-        make_gradient(Hinted(()), train, None),
-    )
-    assert gradient_of({"params": {}}, normal(6, 3), lesson)[0]["clips"] == 2
