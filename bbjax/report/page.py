@@ -87,7 +87,7 @@ def write_page(page: Page, folder: Path) -> Path:
     html = _TEMPLATES.get_template("page.html").render(
         title=page.title,
         introduction=findings.introduce(results),
-        warnings=[*page.warnings, *_list_warnings(results)],
+        warnings=[*page.warnings, *_list_diagnoses(page.runs), *_list_warnings(results)],
         run_labels=[*results, *groups],
         scopes=labels_by_scope,
         credit=declared["credit"] if declared["published"] else "",
@@ -144,6 +144,12 @@ def _make_body(
 
 def _drop_empty(found: Sections) -> Sections:
     return {name: one for name, one in found.items() if isinstance(one, Picture) or one.rows}
+
+
+def _list_diagnoses(runs: Mapping[str, Run]) -> list[str]:
+    """Returns what each model found wrong at the end of its training."""
+    last_rows = ((label, row) for label, run in runs.items() for row in run.rows()[-1:])
+    return [f"{label}: {row['diagnosis']}" for label, row in last_rows if "diagnosis" in row]
 
 
 def _list_warnings(results: Runs) -> list[str]:

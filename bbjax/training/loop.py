@@ -125,8 +125,8 @@ class Trainer:
         dispatcher.start_from(self._await_state())
         self._state = None  # On several devices it would be one more copy of the weights.
 
-        self._progress.frames_per_step = settings.train.batch_size * settings.train.clip_frames
-        self._progress.pace_ends = self._find_change_of_pace(model, stage.end)
+        frames_per_step = settings.train.batch_size * settings.train.clip_frames
+        self._progress.begin_stage(frames_per_step, self._find_change_of_pace(model, stage.end))
         self._run_steps(dispatcher, stage.end)
         self._state = dispatcher.state
 
@@ -211,9 +211,10 @@ class Trainer:
         """Logs a checkpoint's row. Returns the number that ranks it, of which less is better."""
         row = _take_row(dispatcher)
         scores, errors = self._validate(dispatcher.state.variables)
-        self._progress.log(dispatcher.step, seconds_per_step, row | scores)
-        if fault := dispatcher.model.diagnose(row):
-            log.warning("%s", fault)
+        diagnosis = dispatcher.model.diagnose(row)
+        self._progress.log(dispatcher.step, seconds_per_step, row | scores, diagnosis)
+        if diagnosis:
+            log.warning("%s", diagnosis)
         if not np.isfinite(list(errors.values())).all():
             log.warning(
                 "The model diverges or predicts NaN in validation: this checkpoint is never the "

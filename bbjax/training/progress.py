@@ -41,18 +41,14 @@ class Progress(contextlib.ExitStack):
         start: The step from which training goes on.
         devices: How many devices train.
         callback: It is called with each row of the log.
-
-    Attributes:
-        frames_per_step: In the current stage.
-        pace_ends: The step from which a frame takes quite another time, if there is one ahead.
     """
 
     def __init__(
         self, run: Run, settings: Settings, start: int, devices: int, callback: Callback | None
     ) -> None:
         super().__init__()
-        self.frames_per_step = 0
-        self.pace_ends: int | None = None
+        self._frames_per_step = 0
+        self._pace_ends: int | None = None
         self._run = run
         self._settings = settings
         self._devices = devices
@@ -82,6 +78,17 @@ class Progress(contextlib.ExitStack):
         self._bar = self.enter_context(
             bar(None, not self._writes, total=total, initial=start, unit="step", smoothing=0.02)
         )
+
+    def begin_stage(self, frames_per_step: int, pace_ends: int | None) -> None:
+        """Says nothing of the speed until one of this stage's steps has been timed.
+
+        Args:
+            frames_per_step: In this stage.
+            pace_ends: The step from which a frame takes quite another time, if there is one ahead.
+        """
+        self._frames_per_step = frames_per_step
+        self._pace_ends = pace_ends
+        self._last_spoke = math.inf
 
     def tick(self, steps: int = 1) -> None:
         """Counts steps that have been dispatched."""
@@ -114,22 +121,25 @@ class Progress(contextlib.ExitStack):
                 logging.WARNING if is_long else logging.INFO,
                 "This run will take %s %s on this device. To shorten it: %s. Ctrl-C saves, and "
                 "the same command resumes.",
-                "over" if self.pace_ends else "about",
+                "over" if self._pace_ends else "about",
                 _format_duration(seconds),
                 "; ".join(_list_shortcuts(self._settings)),
             )
 
-    def log(self, step: int, seconds_per_step: float, values: dict[str, Any]) -> None:
+    def log(
+        self, step: int, seconds_per_step: float, values: dict[str, Any], diagnosis: str = ""
+    ) -> None:
         """Writes a row of the log.
 
         Args:
             step: The number of updates made.
             seconds_per_step: The pace since the last row.
             values: The loss and other scalars, and at a checkpoint the validation scores.
+            diagnosis: What the model finds wrong with them, if anything.
         """
         if not self._writes:
             return
-        speed = self.frames_per_step / seconds_per_step
+        speed = self._frames_per_step / seconds_per_step
         numbers = values | {"frames_per_second": round(speed, 1)}
         self._row = {
             "step": step,
@@ -138,6 +148,8 @@ class Progress(contextlib.ExitStack):
             "hardware": hardware(),
             "devices": self._devices,
         }
+        if diagnosis:
+            self._row["diagnosis"] = diagnosis
         self._run.log(self._row)
         if self._board:
             for name, value in numbers.items():
@@ -171,17 +183,17 @@ class Progress(contextlib.ExitStack):
         """Prints a line of progress."""
         self._last_spoke = time.monotonic()
         left = _format_duration(self._estimate_seconds_left(step, seconds_per_step))
-        until = f" until step {self.pace_ends}" if self.pace_ends else ""
+        until = f" until step {self._pace_ends}" if self._pace_ends else ""
         log.info(
             "Step %d/%d: %s; %s left%s.", step, self._settings.train.steps, summary, left, until
         )
 
     def _estimate_seconds_left(self, step: int, seconds_per_step: float) -> float:
-        """Returns the time up to `pace_ends`, or the run's end, if each frame takes as long."""
+        """Returns the time until the pace changes or the run ends, if each frame takes as long."""
         frames = count_frames_left(self._settings, step)
-        if self.pace_ends:
-            frames -= count_frames_left(self._settings, self.pace_ends)
-        return seconds_per_step * frames / self.frames_per_step
+        if self._pace_ends:
+            frames -= count_frames_left(self._settings, self._pace_ends)
+        return seconds_per_step * frames / self._frames_per_step
 
 
 def _list_shortcuts(settings: Settings) -> list[str]:

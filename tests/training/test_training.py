@@ -236,6 +236,22 @@ def test_the_log_has_the_schedules_rate_across_a_resume(tmp_path):
     assert [row["learning_rate"] for row in log] == pytest.approx([0.1, 0.2, 0.3])
 
 
+def test_a_new_stage_estimates_no_time_from_its_compiling(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(progress, "time", clock := mock.Mock(monotonic=lambda: 0))
+    caplog.set_level("INFO", "bbjax")
+    settings = load_settings("convlstm:smoke")
+    with progress.Progress(Run(tmp_path), settings, 0, 1, None) as shown:
+        shown.restart_clock(0)
+        shown.begin_stage(10, None)
+        clock.monotonic = lambda: 1000
+        shown.tick()
+        assert "left" not in caplog.text
+        shown.restart_clock(1)
+        clock.monotonic = lambda: 2000
+        shown.tick()
+        assert "left" in caplog.text
+
+
 def test_a_run_slower_than_its_trial_still_ends_with_its_minutes(tmp_path, monkeypatch, caplog):
     clock = itertools.count(step=2.0)  # A step of the trial takes two seconds, so 24 fit.
     monkeypatch.setattr(budget, "time", mock.Mock(monotonic=lambda: next(clock)))
@@ -330,13 +346,16 @@ def test_smoke_trains_and_its_stored_run_scores_the_same(name, tmp_path):
 
 
 @pytest.mark.usefixtures("blank_figures")
-def test_a_long_and_stuck_run_says_both(cli, monkeypatch, tmp_path):
+def test_a_long_and_stuck_run_says_what_is_wrong(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(progress, "_LONG_RUN_HOURS", 0)
+    monkeypatch.setattr(bbjax.Model, "diagnose", lambda *_: "It cannot explain this.")
     options = flags(train={"learning_rate": 1, "tensorboard": True}, model={"open_gates": False})
     printed = cli(*TINY, "--workdir=a", *options, report=True)
     assert "--config=convlstm:quick" in printed.err
     assert "stuck on black" in printed.err and "An LSTM may need model.open_gates" in printed.err
-    assert "stuck on black" in (tmp_path / "a/report/index.html").read_text(encoding="utf-8")
+    page = (tmp_path / "a/report/index.html").read_text(encoding="utf-8")
+    assert "stuck on black" in page
+    assert "It cannot explain this." in printed.err and "a: It cannot explain this." in page
     events = next((tmp_path / "a/tensorboard").iterdir()).read_bytes()
     assert all(name in events for name in (b"rollout_mse", b"learning_rate", b"gradient_norm"))
     assert events.count(b"\x89PNG") == 2
