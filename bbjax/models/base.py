@@ -274,6 +274,11 @@ class Model(nn.Module):
         return type(self).__module__.startswith("bbjax.")
 
     @property
+    def has_many_small_kernels(self) -> bool:
+        """True if its programs are thousands of tiny operations, which are slow to compile."""
+        return False
+
+    @property
     def cpu_pass_clips(self) -> int:
         """If it `averages_clips`, how many at once fit a CPU's caches; 0 for any number."""
         return 0

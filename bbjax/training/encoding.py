@@ -20,6 +20,7 @@ from bbjax.datasets.base import Dataset
 from bbjax.datasets.trajectories import Trajectories, Trajectory
 from bbjax.errors import require
 from bbjax.models.base import Model, Variables
+from bbjax.nn.kernels.compiler import jit_for
 from bbjax.nn.machine import cores
 from bbjax.runs.threads import in_order
 from bbjax.training.batches import Batches
@@ -86,7 +87,7 @@ def encode_videos(
         For each video, `[T, D]` floats.
     """
     variables = jax.device_put(_hide_learning_params(model, variables))
-    encode = jax.jit(functools.partial(model.apply, method="encode"))
+    encode = jit_for(model, functools.partial(model.apply, method="encode"))
 
     def encode_group(numbers: Sequence[int], frames: np.ndarray) -> dict[int, np.ndarray]:
         with jax.default_matmul_precision(precision):

@@ -36,6 +36,8 @@ def jit_for(model: Any, function: Callable[..., Any], **arguments: Any) -> jax.s
     options = dict(arguments.pop("compiler_options", {}))
     if CONCURRENT in model.implementation:
         options["xla_gpu_command_buffer_scheduling_mode"] = "CONCURRENT"
+    if model.has_many_small_kernels:
+        options |= _older_cpu_emitters()
     return jax.jit(function, compiler_options=options, **arguments)
 
 
@@ -65,7 +67,11 @@ def quick_to_compile() -> dict[str, Any]:
     """Returns the options for a program that runs once. They would slow a step by a third."""
     if jax.default_backend() != "cpu":
         return {}
-    options = {"xla_backend_optimization_level": 0}
-    if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options
+    return {"xla_backend_optimization_level": 0} | _older_cpu_emitters()
+
+
+def _older_cpu_emitters() -> dict[str, Any]:
+    """Returns the option for code generators that take half the time, where JAX still has them."""
+    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 11):
+        return {}
+    return {"xla_cpu_use_fusion_emitters": False}
