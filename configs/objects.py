@@ -26,6 +26,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "horizon": 4,
         "optimizer": "soap",
         "learning_rate": 0.004,
+        "weight_decay": 0.05,
         "warmup_steps": 30,
         "decay_fraction": 0.65,
         "clip_norm": 1.0,
@@ -42,7 +43,7 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant == "quick":
         perception_steps = 1000
         config.train.steps = 9000
-        config.model.training_frames = 20_000
+        config.model.tracking_budget = 140
     if variant == "smoke":
         perception_steps = 6
         config.model.update(slots=2, width=4, training_objects=4)

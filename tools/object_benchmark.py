@@ -16,7 +16,8 @@ import numpy as np
 
 import bbjax
 from bbjax.files import read_json, to_json, write_text
-from bbjax.nn.machine import cores, hardware
+from bbjax.main import keep_freed_memory
+from bbjax.nn.machine import hardware
 from bbjax.projects.objects.counting import compare_long_run
 from bbjax.runs.predictor import Predictor
 from tools import tables
@@ -63,7 +64,7 @@ def run_row(name: str, seed: int, workdir: Path, boxes: Path | None) -> dict[str
     config = results["config"]
     config["data"]["path"] = Path(config["data"]["path"]).name
     record = {
-        "hardware": f"{hardware()}, {cores()} core(s)",
+        "hardware": hardware(),
         "core_minutes": minutes,
         "scores": read_means(results["rollout"]),
         "last_frame": read_means(results["baselines"]["last_frame"]["rollout"]),
@@ -88,6 +89,7 @@ def main() -> None:
     parser.add_argument("--boxes", type=Path, help="the videos of the row `boxes`")
     parser.add_argument("--workdir", type=Path, default=Path("runs/object_benchmark"))
     flags = parser.parse_args()
+    keep_freed_memory()  # As the command does.
     bbjax.keep_compiled_programs()
     for row in flags.rows or ROWS:
         name, _, chosen = row.partition(":")

@@ -10,15 +10,19 @@ from bbjax.projects.objects.slots import (
     dynamics,
     energy,
     fitting,
+    fixtures,
+    geometry,
     grids,
     learning,
     merging,
     scaling,
+    searching,
     tracks,
 )
 from bbjax.projects.objects.slots.background import Backdrop
 from bbjax.projects.objects.slots.dynamics import Motion, World
 from bbjax.projects.objects.slots.sprites import POINTS, Layout, Sprites, render
+from bbjax.projects.objects.slots.traits import HULL_POINTS, Traits, describe
 
 HEIGHT, WIDTH = 28, 36
 BLACK = Backdrop(np.zeros((1, HEIGHT, WIDTH), "f"), np.zeros((HEIGHT, WIDTH), "f"))
@@ -55,12 +59,21 @@ def photograph(*objects):
 def traits_of(radii):
     count = len(radii)
     radius = jnp.array(radii, "f")[:, None]
-    return tracks.Traits(radius, 0 * radius, jnp.ones((count, 1)), jnp.zeros((count, 10)))
+    outline, hull = jnp.zeros((count, 10)), jnp.zeros((count, 2 * HULL_POINTS))
+    return Traits(radius, 0 * radius, jnp.ones((count, 1)), outline, hull)
+
+
+def backdrop_of(video, spread):
+    """Estimates it as a model would that has not learnt which colours move."""
+    weights = jax.eval_shape(lambda key: background.init_mobility(key, 1), jax.random.key(0))
+    weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, "f"), weights)
+    scenery = background.init_scenery(video.shape[1:])._replace(spread=spread)
+    return jax.jit(background.estimate_backdrop)(weights, scenery, video)
 
 
 @pytest.mark.parametrize("zoom", [1, 2])
 def test_a_rendered_disc_has_its_area_and_its_centre(zoom):
-    large = Backdrop(*(np.kron(plane, np.ones((zoom, zoom), "f")) for plane in BLACK))
+    large = Backdrop(*(np.kron(plane, np.ones((zoom, zoom), "f")) for plane in BLACK[:2]))
     draw = jax.jit(lambda *scene: render(*scene, zoom).picture[0])
     picture = draw(sprites_of([disc], [1]), layout_of((20.3, 11.6, 0.4)), large)
     y, x = np.indices(picture.shape) + 0.5
@@ -85,34 +98,81 @@ def test_alignment_finds_poses_and_depths_and_keeps_what_is_hidden_or_gone():
 
 
 def test_only_a_shape_that_shows_its_angle_turns():
-    _, traits = jax.jit(tracks.describe)(sprites_of([disc, bar], [1, 1]))
+    _, traits = jax.jit(describe)(sprites_of([disc, bar], [1, 1]))
     np.testing.assert_allclose(traits.radius[:, 0], [5, (72 / np.pi) ** 0.5], rtol=0.04)
     np.testing.assert_allclose(traits.arm[:, 0], [0, ((12**2 + 6**2) / 12) ** 0.5], rtol=0.05)
 
 
-@pytest.mark.parametrize(("speed", "slide", "bodies"), [(1, 0, 1), (1, 0.7, 2), (0, 0, 2)])
-def test_parts_that_touch_are_one_body_only_if_they_move_as_one(speed, slide, bodies):
-    frames = [
-        layout_of((12 + speed * t, 10, 0), (12 + (speed + slide) * t, 16, 0)) for t in range(6)
-    ]
+def test_a_contact_is_along_the_face_that_is_hit_and_not_between_the_centres():
+    @jax.jit
+    def meet(sprites):
+        traits = describe(sprites)[1]
+        headings = jnp.array([[1, 0], [np.cos(0.3), np.sin(0.3)]])
+        bodies = geometry.Body(traits, headings, jnp.zeros((2, 3)), traits.radius)
+        ball, plank = (jax.tree.map(lambda x, n=n: x[n : n + 1], bodies) for n in range(2))
+        offset = (4 + 8j) * np.exp(0.3j)  # The ball lies on the long face, 4 from its middle.
+        normal = geometry.find_normal(jnp.array([[offset.real, offset.imag]]), ball, plank)
+        return normal[0], geometry.find_tip(plank, jnp.array([[1.0, 0, 1]]), 1)
+
+    normal, (reach, lever) = meet(sprites_of([disc, bar], [1, 1]))
+    np.testing.assert_allclose(normal, [-np.sin(0.3), np.cos(0.3)], atol=0.1)
+    corner = (6 - 3j) * np.exp(0.3j)
+    np.testing.assert_allclose([reach[0, 0], lever[0, 0]], [corner.real, corner.imag], atol=0.5)
+
+
+def test_the_clearance_is_the_distance_to_a_fixture_in_the_objects_own_scene():
+    pegs = np.array([[12.3, 14.6], [25.0, 9.0]])
+    fronts = np.concatenate([photograph((disc, 1, (*peg, 0))) for peg in pegs])
+    places = np.random.default_rng(0).uniform(1, HEIGHT - 1, (2, 50, 2))
+
+    @jax.jit
+    def probe(fronts):
+        maps = jax.vmap(fixtures.map_clearance)(fronts)
+        return fixtures.Clearance(maps, jnp.array([1, 0])).probe(places)
+
+    true = np.linalg.norm(places - pegs[::-1, None], axis=-1) - 5
+    np.testing.assert_allclose(probe(fronts)[true > 1], true[true > 1], atol=0.4)
+    np.testing.assert_allclose(probe(0 * fronts), fixtures.FAR, rtol=1e-6)
+
+
+def test_a_search_finds_a_sprite_that_jumped_and_not_one_that_is_gone():
+    sprites, expected = sprites_of([disc, bar], [1, 0.4]), layout_of((10, 9, 0), (10, 22, 0))
+    frame = photograph((disc, 1, (24, 12, 0)))
+    lost, last = np.ones(2, bool), expected.pose[:, :2]
+    places, found = jax.jit(searching.search)(sprites, expected, lost, last, BLACK, frame)
+    assert found.tolist() == [True, False] and places[0].tolist() == [24, 12]
+
+
+@pytest.mark.parametrize(
+    ("slide", "look_whole", "bodies"),
+    [(0, False, 1), (1.1, False, 2), (0.7, True, 2), (0, True, 2)],
+)
+def test_slots_that_touch_are_one_body_only_if_they_are_parts_that_move_as_one(
+    slide, look_whole, bodies
+):
+    frames = [layout_of((12 + t, 10, 0), (12 + (1 + slide) * t, 16, 0)) for t in range(9)]
     layouts = jax.tree.map(lambda *each: np.stack(each), *frames)
     sprites = sprites_of([bar, bar], [1, 0.5])
-    found = jax.jit(merging.find_bodies)(sprites, layouts, np.ones((6, 2), bool), BLACK)
+    found = jax.jit(merging.find_bodies)(sprites, layouts, np.full(2, look_whole), BLACK)
     assert found.any(1).sum() == bodies
     if bodies == 1:
         picture = jax.jit(lambda *scene: render(*merging.merge(*scene), BLACK).picture)(
             sprites, frames[-1], BLACK, found
         )
-        true = photograph((bar, 1, (17, 10, 0)), (bar, 0.5, (17, 16, 0)))
+        true = photograph((bar, 1, (20, 10, 0)), (bar, 0.5, (20, 16, 0)))
         assert np.square(picture - true).sum() < 0.03 * np.square(true).sum()
 
 
 def test_a_videos_own_background_is_fitted_and_a_still_object_is_not():
     own = np.linspace(0.2, 0.4, WIDTH, dtype="f") * np.ones((1, HEIGHT, 1), "f")
     video = np.stack([np.maximum(own, photograph((disc, 1, (18, 14, 0))))] * 3)
-    scenery = background.init_scenery(own.shape)._replace(spread=0.2)
-    backdrop = jax.jit(background.estimate_backdrop)(scenery, video)
-    np.testing.assert_allclose(backdrop.colour, own, atol=0.03)
+    np.testing.assert_allclose(backdrop_of(video, 0.2).colour, own, atol=0.03)
+
+
+def test_a_videos_own_pattern_is_kept_where_an_object_has_passed():
+    own = np.random.default_rng(0).uniform(0.1, 0.4, (1, HEIGHT, WIDTH)).astype("f")
+    video = np.stack([np.maximum(own, photograph((disc, 1, (x, 14, 0)))) for x in (6, 18, 30)])
+    assert np.abs(backdrop_of(video, 0.2).colour - own).mean() < 0.002
 
 
 def test_a_large_frames_background_keeps_its_detail():
@@ -128,11 +188,14 @@ def test_the_laws_do_not_depend_on_the_slot_or_on_an_absent_object():
     weights = jax.tree.map(lambda leaf: rng.normal(0, 0.2, leaf.shape).astype("f"), shapes)
     pose, velocity = rng.uniform(5, 25, (3, 3)), rng.normal(size=(3, 3))
     limits = np.array([[-50], [50]], "f").repeat(7, 1)
+    distances = rng.uniform(0, 9, (1, 16, 16))
 
     @jax.jit
     def step(pose, velocity, radii, present):
         meets = present[:, None] & present[None] & ~np.eye(3, dtype=bool)
-        world = World(traits_of(radii), meets, limits, np.full((1, 2), 16), np.zeros((3, 3)), 2)
+        clearance = fixtures.Clearance(jnp.array(distances), jnp.zeros(3, int))
+        centre, noise = np.full((1, 2), 16), np.zeros((3, 3))
+        world = World(traits_of(radii), meets, clearance, limits, centre, noise, 2)
         return dynamics.step(weights, world, Motion(pose, velocity), np.zeros((3, 0)))[0].pose
 
     radii, everyone, two = np.array([3.0, 4, 5]), np.ones(3, bool), np.array([True, True, False])
@@ -179,7 +242,7 @@ def test_a_batch_takes_whole_clips_and_skips_empty_slots():
     present = np.array([[1, 0, 1], [1, 1, 1], [0, 1, 0], [1, 1, 0]], "f")
     field = present[:, None, :, None]
     numbers = np.arange(12, dtype="f").reshape(4, 1, 3, 1)
-    clips = tracks.Tracks(numbers, field, field, field, tracks.Traits(*[field] * 4))
+    clips = tracks.Tracks(numbers, field, field, field, Traits(*[field] * 5))
     usable = np.array([True, False, True, True])
     batch = jax.jit(learning.gather_objects, static_argnums=3)(clips, numbers[:, :, 0], usable, 4)
     assert batch.tracks.pose[0, :3, 0].tolist() == [0, 2, 7]

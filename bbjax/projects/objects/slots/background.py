@@ -4,14 +4,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from bbjax.projects.objects.slots.grids import blur
+from bbjax.projects.objects.slots.grids import blur, dilate, fill_in
+from bbjax.projects.objects.slots.networks import Weights, concatenate, init_network, network
 
 _FIRST_STEP, _LAST_STEP, _STEP_DECAY = 0.5, 0.001, 0.97  # Of the running median.
 _VISIBLE = 0.12  # A difference in colour that is taken for another surface.
 _RARELY = 0.01  # Of the mean rate at which pixels are visited.
 _SCALES = 12.0, 6.0, 3.0  # Pixels, over which a video's own background is smoothed in turn.
-_MEDIAN_FRAMES = 5
+_MOST_FRAMES = 6  # Of a video, from which its background is estimated.
+# A pixel stands out if its contrast is so many times this quantile of the still pixels'.
+_TEXTURE_FACTOR, _TEXTURE_SHARE = 3.0, 0.7
+# The log odds of a change, less those of the average pixel, that mark an object and a fixture.
+_OBJECT_ODDS, _FIXTURE_ODDS = 1.5, -3.0
 
 
 class Scenery(NamedTuple):
@@ -31,10 +37,18 @@ class Scenery(NamedTuple):
 
 
 class Backdrop(NamedTuple):
-    """A video's still layer: its `[C, H, W]` colours, and `[H, W]` ones where it is in front."""
+    """A video's still layer.
+
+    Attributes:
+        colour: `[C, H, W]`.
+        front: `[H, W]`: the share of each pixel that is a fixture, which no object ever covers.
+            The dynamics learns whether objects bounce off fixtures or pass behind them.
+        texture: The contrast up to which a still patch is taken for a part of its pattern.
+    """
 
     colour: jax.Array
     front: jax.Array
+    texture: jax.Array | float = 0.0
 
 
 def init_scenery(shape: tuple[int, ...]) -> Scenery:
@@ -68,31 +82,97 @@ def update_scenery(scenery: Scenery, clips: jax.Array, backdrops: Backdrop) -> S
     )
 
 
-def estimate_backdrop(scenery: Scenery, video: jax.Array) -> Backdrop:
-    """Returns the training median plus a smooth, robust fit to what a video adds to it.
+def init_mobility(key: jax.Array, channels: int) -> Weights:
+    """Returns the weights of the network that tells from a pixel's look if it will change."""
+    return init_network(key, 2 * channels + 1, 16, 1, depth=1)
 
-    Whatever stands out from that is left for the slots, even if it is still: an object at rest
-    and an obstacle that differs between videos both matter to the dynamics.
+
+def estimate_backdrop(weights: Weights, scenery: Scenery, video: jax.Array) -> Backdrop:
+    """Returns what a video would show without its objects.
+
+    Each pixel gets the colour on which most frames agree, among those that do not look like an
+    object there. Where all do, it gets that of its surroundings, so an object at rest still stands
+    out, and gets a slot.
 
     Args:
+        weights: From `init_mobility`.
         scenery: The statistics of the training frames.
         video: `[T, C, H, W]`.
     """
-    frames = video[:: -(-len(video) // _MEDIAN_FRAMES)]
+    frames = video[:: -(-len(video) // _MOST_FRAMES)]
+    smooth = _fit_smooth(scenery, frames)
+    contrast = jnp.abs(frames - smooth[None]).max(1)
+    still = _find_still(frames)
+    usual = jnp.nanquantile(jnp.where(still, contrast[0], jnp.nan)[::2, ::2], _TEXTURE_SHARE)
+    texture = _TEXTURE_FACTOR * jnp.nan_to_num(usual)
+    odds = _predict_change(weights, frames, smooth)
+
+    fixture = still & (odds[0] < _FIXTURE_ODDS) & (contrast[0] > _VISIBLE)
+    # The training median may show what is there in many videos, and not in this one.
+    plain = jnp.abs(frames - _find_usual_colour(frames)[None]).max(1) < _VISIBLE / 4
+    is_ground = ((contrast < texture) | plain) & (odds < _OBJECT_ODDS)
+    is_scenery = is_ground | (still & dilate(fixture))[None]
+    agree = (jnp.abs(frames[:, None] - frames[None]).max(2) < _VISIBLE / 2) & is_scenery[None]
+    favourite = (is_scenery * agree.sum(1) * jax.nn.sigmoid(-odds)).argmax(0)
+    votes = jnp.take_along_axis(agree, favourite[None, None], 0)[0][:, None]
+    colour = smooth + (votes * (frames - smooth[None])).sum(0) / (votes.sum(0) + 1e-6)
+    front = _measure_cover(colour, fixture | _find_shared_fixtures(scenery))
+    return Backdrop(colour, front, texture)
+
+
+def mobility_loss(weights: Weights, scenery: Scenery, video: jax.Array) -> jax.Array:
+    """Returns the cross entropy of which pixels of a `[T, C, H, W]` video change."""
+    smooth = _fit_smooth(scenery, video)[:, ::2, ::2]
+    video = video[..., ::2, ::2]
+    changes = ~_find_still(video)
+    share = changes.mean().clip(0.01, 0.99)
+    odds = jnp.log(share / (1 - share)) + _predict_change(weights, video[-1:], smooth)[0]
+    return jnp.mean(optax.sigmoid_binary_cross_entropy(odds, changes))
+
+
+def _find_still(frames: jax.Array) -> jax.Array:
+    """Marks the pixels that are the same in all frames."""
+    return jnp.ptp(frames, 0).max(0) < _VISIBLE
+
+
+def _find_usual_colour(frames: jax.Array) -> jax.Array:
+    """Returns `[C, 1, 1]`: the median."""
+    return jnp.median(frames[:, :, ::4, ::4], (0, 2, 3))[:, None, None]
+
+
+def _predict_change(weights: Weights, frames: jax.Array, smooth: jax.Array) -> jax.Array:
+    """Returns `[T, H, W]`: the log odds that a pixel of this look changes, less the usual ones."""
+    colour, contrast = (jnp.moveaxis(z, 1, -1) for z in (frames, frames - smooth[None]))
+    features = concatenate(2 * colour - 1, contrast, jnp.abs(contrast).max(-1, keepdims=True))
+    return 3 * network(weights, 2 * features)[..., 0]
+
+
+def _fit_smooth(scenery: Scenery, frames: jax.Array) -> jax.Array:
+    """Returns the training median, plus a smooth and robust fit to what the frames add to it."""
     differences = frames - scenery.median[None]
     tolerance = jnp.minimum(4 * scenery.spread + 1e-3, _VISIBLE)
-    fit = jnp.median(differences[:, :, ::4, ::4], (0, 2, 3))[:, None, None]
+    fit = _find_usual_colour(differences)
     for scale in _SCALES:
         misfit = jnp.square((differences - fit[None]) / tolerance).sum(1, keepdims=True)
         weights = 1 / jnp.square(1 + misfit)
         pull = (weights * (differences - fit[None])).mean(0)
         fit += blur(pull, scale) / (blur(weights.mean(0), scale) + 0.01)
-    return Backdrop(scenery.median + fit, _find_front(scenery))
+    return scenery.median + fit
 
 
-def _find_front(scenery: Scenery) -> jax.Array:
-    """Marks what nothing ever covers, and is unlike the ground that objects cross."""
+def _find_shared_fixtures(scenery: Scenery) -> jax.Array:
+    """Marks what nothing covers in any video, and is unlike the ground that objects cross."""
     visits = scenery.visits
     ground = (scenery.median * visits[None]).sum((1, 2), keepdims=True) / (visits.sum() + 1e-6)
     distinct = jnp.abs(scenery.median - ground).max(0) > _VISIBLE
-    return (distinct & (visits < _RARELY * visits.mean())).astype(jnp.float32)
+    return distinct & (visits < _RARELY * visits.mean())
+
+
+def _measure_cover(colour: jax.Array, fixture: jax.Array) -> jax.Array:
+    """Returns the share of each pixel that a fixture covers, from the blend at its rim."""
+    core, near = ~dilate(~fixture), dilate(fixture)
+    ground = fill_in(colour, ~near)
+    # A thin fixture has no core.
+    contrast = fill_in(colour, core + 0.05 * fixture) - ground
+    share = ((colour - ground) * contrast).sum(0) / (jnp.square(contrast).sum(0) + 1e-3)
+    return jnp.where(core, 1, near * share.clip(0, 1))

@@ -127,6 +127,11 @@ def discover(
     return blobs, costs.mean()
 
 
+def expand_shapes(weights: Weights, blobs: Blobs, frame: jax.Array) -> jax.Array:
+    """Returns `[K, H, W]`: the distance to each outline, at every pixel of a frame."""
+    return _place_grids(blobs, frame).expand(decode_shape(weights, blobs)[:, None])[:, 0]
+
+
 def count_wrong_pixels(frame: jax.Array, picture: jax.Array) -> jax.Array:
     """Sums a smooth absolute error over the pixels of `[C, H, W]`, with the channels averaged."""
     return (jnp.sqrt(jnp.square(frame - picture) + 0.02**2) - 0.02).sum() / len(frame)
@@ -149,7 +154,7 @@ def _draw(
 
     No order of depth is known yet, so a shared pixel goes to the slot whose colour it has.
     """
-    field = _place_grids(blobs, frame).expand(decode_shape(weights, blobs)[:, None])[:, 0]
+    field = expand_shapes(weights, blobs, frame)
     alpha = blobs.presence[..., None] * (0.5 + 0.5 * jnp.tanh(2 * field))
     cover = (1 - functools.reduce(jnp.multiply, list(1 - alpha))) * (1 - backdrop.front)
     claim = alpha * (_match_colour(frame[None], blobs.colour) + 1e-3)

@@ -1,12 +1,13 @@
 """How objects move: an interaction network (Battaglia et al., 2016) on poses and velocities.
 
-Each object first goes straight on. Three networks then correct where it ends and how fast:
+Each object first goes straight on. Four networks then correct where it ends and how fast:
 
 - `field` sees it in the frame's own axes, and learns smooth forces, such as gravity or an action;
 - `place` sees it in axes that are mirrored into one eighth of the frame, so that what happens
   at one side or corner teaches it about the others. It is told the mirroring through
   noise, and pays for a louder signal, so it heeds that only where the scene is not symmetric;
-- `pair` sees it and a neighbour, along the line between them.
+- `fixture` sees it and the nearest fixture of its video, along the way to that;
+- `pair` sees it and a neighbour, along the normal of their contact.
 """
 
 from typing import NamedTuple
@@ -15,14 +16,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bbjax.projects.objects.slots.fixtures import FAR, Clearance
+from bbjax.projects.objects.slots.geometry import (
+    Body,
+    count_body_features,
+    describe_body,
+    find_normal,
+    find_tip,
+    from_axes,
+    orient_axes,
+    to_axes,
+)
 from bbjax.projects.objects.slots.networks import Weights, concatenate, init_network, network, norm
-from bbjax.projects.objects.slots.tracks import HARMONICS, Traits
+from bbjax.projects.objects.slots.traits import Traits
 
 _FASTEST = np.array([[20, 20, 1.5]], np.float32)  # A frame. An untrained network would overflow.
-USUAL_RADIUS = 6.0
 _PERIODS = np.array([64, 32, 16], np.float32)  # Pixels, of the features of a position.
-_LARGEST_OUTLINE = 2.5  # Pixels. The harmonics of a long rod would swamp all other features.
 _SPIN_NOISE = 0.02  # Radians in a frame.
+_PROBES = 1.5 * np.array([[[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]]], np.float32)  # Pixels.
 _GATE = 8.0  # Events are sudden, so their gates must be able to become sharp.
 
 
@@ -39,6 +50,7 @@ class World(NamedTuple):
     Attributes:
         traits: Their appearance.
         meets: `[P, P]` booleans: which others each can meet. A batch holds many scenes.
+        clearance: How far each scene's fixtures are.
         limits: `[2, 7]`: the least and greatest `summarise` of training.
         centre: `[1, 2]`: the middle of the frame.
         noise: `[P, 3]`, on what `place` is told of the mirroring. Zeros, except in training.
@@ -47,6 +59,7 @@ class World(NamedTuple):
 
     traits: Traits
     meets: jax.Array
+    clearance: Clearance
     limits: jax.Array
     centre: jax.Array
     noise: jax.Array
@@ -55,13 +68,14 @@ class World(NamedTuple):
 
 def init_dynamics(key: jax.Array, channels: int, inputs: int, width: int) -> Weights:
     """Returns the weights, for frames of so many channels and so many given inputs."""
-    keys = jax.random.split(key, 3)
-    body = 3 + 2 * len(HARMONICS) + 1 + channels
+    keys = jax.random.split(key, 4)
+    body = count_body_features(channels)
     return {
         "field": init_network(keys[0], 2 + body + inputs + 1, width // 2, 6),
-        "place": init_network(keys[1], 2 + 4 * len(_PERIODS) + body + 3 + inputs, width, 7),
+        "place": init_network(keys[1], 4 + 4 * len(_PERIODS) + body + 3 + inputs, width, 7),
         "asymmetry": jnp.zeros((1, 3)),
-        "pair": init_network(keys[2], 8 + 2 * body, width, 7),
+        "fixture": init_network(keys[3], 9 + body, 2 * width // 3, 7),
+        "pair": init_network(keys[2], 11 + 2 * body, width, 7),
     }
 
 
@@ -107,7 +121,7 @@ def step(
     free = concatenate(jnp.ones((1, 2)), world.traits.arm > 0)
     motion = motion._replace(pose=motion.pose + motion.velocity)
     events = jnp.zeros_like(world.traits.radius)
-    for feel in (_feel_field, _feel_place, _feel_pairs):
+    for feel in (_feel_field, _feel_place, _feel_fixture, _feel_pairs):
         change = feel(weights, motion, world, inputs)
         shift, kick = jnp.split(change, 2, -1)
         velocity = (motion.velocity + free * kick).clip(-_FASTEST, _FASTEST)
@@ -116,84 +130,39 @@ def step(
     return motion, events
 
 
-def _clip_to_limits(motion: Motion, world: World) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns the position from the centre halfway through the frame, the velocity and radius."""
+def _find_bodies(motion: Motion, world: World) -> tuple[jax.Array, Body]:
+    """Returns the positions from the centre and the bodies, halfway through the frame."""
     halfway = motion._replace(pose=motion.pose - motion.velocity / 2)
     lowest, highest = jnp.split(world.limits, 2)
     # Before it is corrected, a straight path may end a frame's travel outside the true ones.
     margin = np.array([[1, 1, 0, 0, 0, 0, 0]], np.float32) * highest[:, 6:]
     known = summarise(halfway, world.traits.radius).clip(lowest - margin, highest + margin)
-    return known[:, :2] - world.centre, known[:, 2:5], known[:, 5:6]
+    heading = concatenate(jnp.cos(halfway.pose[:, 2:]), jnp.sin(halfway.pose[:, 2:]))
+    return known[:, :2] - world.centre, Body(world.traits, heading, known[:, 2:5], known[:, 5:6])
 
 
-def _find_heading(motion: Motion) -> jax.Array:
-    """Returns the cosine and sine of the angle halfway through the frame."""
-    angle = (motion.pose - motion.velocity / 2)[:, 2:]
-    return concatenate(jnp.cos(angle), jnp.sin(angle))
+def _apply_event(weights: Weights, features: jax.Array, speed: jax.Array) -> jax.Array:
+    """Returns `[..., 6]`: a network's output behind its gate, in proportion to a speed."""
+    output = network(weights, features)
+    return speed * jax.nn.sigmoid(_GATE * output[..., 6:]) * output[..., :6]
 
 
-def _describe_body(
-    traits: Traits, radius: jax.Array, heading: jax.Array, velocity: jax.Array, axes: jax.Array
-) -> jax.Array:
-    """Returns an object's features in other axes.
-
-    Args:
-        traits: `[..., n]` each.
-        radius: `[..., 1]`.
-        heading: `[..., 2]`: the cosine and sine of its angle.
-        velocity: `[..., 3]`.
-        axes: `[..., 3]`: the first axis's x and y, and -1 if the second is mirrored, or else 1.
-    """
-    # Powers of a complex number give the harmonics' phases, far more quickly than cosines would.
-    x, y = jnp.split(_to_axes(heading, axes), 2, -1)
-    y *= axes[..., 2:]
-    powers = [(x, y)]
-    for _ in HARMONICS:
-        cos, sin = powers[-1]
-        powers.append((cos * x - sin * y, cos * y + sin * x))
-    cos, sin = (concatenate(*part) for part in zip(*powers[1:], strict=True))
-    outline = traits.outline / jnp.maximum(norm(traits.outline, 1e-3) / _LARGEST_OUTLINE, 1)
-    real, imaginary = jnp.split(3 * outline, 2, -1)
-    mirror = axes[..., 2:]
-    return concatenate(
-        _to_axes(velocity, axes) / 2,
-        velocity[..., 2:] * traits.arm * mirror,
-        real * cos - imaginary * sin,
-        (real * sin + imaginary * cos) * mirror,
-        (radius - USUAL_RADIUS) / 3,
-        2 * traits.colour - 1,
-    )
-
-
-def _to_axes(vector: jax.Array, axes: jax.Array) -> jax.Array:
-    """Returns a vector's two components in other axes."""
-    x, y, cos, sin = vector[..., :1], vector[..., 1:2], axes[..., :1], axes[..., 1:2]
-    return concatenate(cos * x + sin * y, (cos * y - sin * x) * axes[..., 2:])
-
-
-def _from_axes(output: jax.Array, axes: jax.Array, arm: jax.Array) -> jax.Array:
-    """Turns a network's `[..., 6]` into changes of pose and velocity in the frame's axes."""
-    cos, sin, mirror = jnp.split(axes, 3, -1)
-    parts = []
-    for start in (0, 3):
-        along, across, arc = jnp.split(output[..., start : start + 3], 3, -1)
-        across *= mirror
-        parts += [cos * along - sin * across, sin * along + cos * across, mirror * arc / (arm + 1)]
-    return concatenate(*parts)
+def _describe_gap(gap: jax.Array, speed: jax.Array) -> jax.Array:
+    """Returns a gap in pixels and in frames, both compressed where they are large."""
+    return concatenate(jnp.arcsinh(gap / 2), 2 * jnp.tanh(gap / speed))
 
 
 def _feel_field(weights: Weights, motion: Motion, world: World, inputs: jax.Array) -> jax.Array:
     """Returns `[P, 6]`: smooth changes of pose and of velocity."""
-    position, velocity, radius = _clip_to_limits(motion, world)
+    position, body = _find_bodies(motion, world)
     axes = jnp.array([[1.0, 0.0, 1.0]])
-    body = _describe_body(world.traits, radius, _find_heading(motion), velocity, axes)
-    output = network(weights["field"], concatenate(position / 16, body, inputs, jnp.ones((1, 1))))
-    return _from_axes(output / 10, axes, world.traits.arm)
+    features = position / 16, describe_body(body, axes), inputs, jnp.ones((1, 1))
+    return from_axes(network(weights["field"], concatenate(*features)) / 10, axes, world.traits.arm)
 
 
 def _feel_place(weights: Weights, motion: Motion, world: World, inputs: jax.Array) -> jax.Array:
     """Returns `[P, 6]`: sudden changes that depend on where each object is."""
-    position, velocity, radius = _clip_to_limits(motion, world)
+    position, body = _find_bodies(motion, world)
     signs = jnp.where(position < 0, -1.0, 1.0)
     inset = world.centre - jnp.abs(position)
     swap = inset[:, 1:] < inset[:, :1]
@@ -201,13 +170,45 @@ def _feel_place(weights: Weights, motion: Motion, world: World, inputs: jax.Arra
     axes = concatenate(first, signs.prod(-1, keepdims=True) * jnp.where(swap, -1, 1))
     inset = jnp.where(swap, inset[:, ::-1], inset)
     phases = (inset[..., None] * (2 * np.pi / _PERIODS)[None, None]).reshape(len(inset), -1)
-    body = _describe_body(world.traits, radius, _find_heading(motion), velocity, axes)
     mirroring = concatenate(signs, 2.0 * swap - 1)
-    mirroring = 0.1 * (measure_asymmetry(weights) * mirroring + world.noise)
-    features = (inset - 16) / 6, jnp.sin(phases), jnp.cos(phases), body, mirroring, inputs
-    output = network(weights["place"], concatenate(*features))
-    scale = norm(motion.velocity[:, :2], 0.5) * jax.nn.sigmoid(_GATE * output[:, 6:])
-    return _from_axes(scale * output[:, :6], axes, world.traits.arm)
+    reach, lever = find_tip(body, axes, 1)
+    features = concatenate(
+        (inset - 16) / 6,
+        jnp.sin(phases),
+        jnp.cos(phases),
+        reach - world.traits.radius,
+        lever / 2,
+        describe_body(body, axes),
+        0.1 * (measure_asymmetry(weights) * mirroring + world.noise),
+        inputs,
+    )
+    change = _apply_event(weights["place"], features, norm(motion.velocity[:, :2], 0.5))
+    return from_axes(change, axes, world.traits.arm)
+
+
+def _feel_fixture(weights: Weights, motion: Motion, world: World, _: jax.Array) -> jax.Array:
+    """Returns `[P, 6]`: what the nearest fixture does to each object."""
+    body = _find_bodies(motion, world)[1]
+    end, travel = motion.pose[:, None, :2], motion.velocity[:, :2]
+    start = end - travel[:, None]
+    places = jnp.concatenate([(start + end) / 2 + _PROBES, start, end], 1)
+    distance, ahead, behind, at_ends = jnp.split(world.clearance.probe(places), [1, 3, 5], 1)
+    slope = (ahead - behind) / (2 * _PROBES.max())
+    bend = (ahead + behind - 2 * distance).sum(1, keepdims=True)
+    axes = orient_axes(slope / norm(slope, 0.01), travel)
+    reach, lever = find_tip(body, axes, -1)
+    speed = norm(travel, 0.2)
+    features = concatenate(
+        _describe_gap(distance - reach, speed),
+        jnp.tanh((at_ends - reach) / speed),
+        2 * to_axes(travel, axes) / speed,
+        3 * (norm(slope, 0.01) - 1),
+        2 * bend,
+        lever / 2,
+        describe_body(body, axes),
+    )
+    change = _apply_event(weights["fixture"], features, speed * (distance < FAR - 1))
+    return from_axes(change, axes, world.traits.arm)
 
 
 def _find_neighbours(motion: Motion, world: World) -> tuple[jax.Array, jax.Array]:
@@ -222,31 +223,30 @@ def _find_neighbours(motion: Motion, world: World) -> tuple[jax.Array, jax.Array
 def _feel_pairs(weights: Weights, motion: Motion, world: World, _: jax.Array) -> jax.Array:
     """Returns `[P, 6]`: the sum of what its neighbours do to each object."""
     nearest, exists = _find_neighbours(motion, world)
-    velocity, radius = _clip_to_limits(motion, world)[1:]
-    everything = motion, world.traits, radius, velocity, _find_heading(motion)
-    mine, my_traits, my_radius, my_velocity, my_heading = jax.tree.map(
-        lambda x: x[:, None], everything
-    )
-    other, its_traits, its_radius, its_velocity, its_heading = jax.tree.map(
-        lambda x: x[nearest], everything
-    )
-    relative = (mine.velocity - other.velocity)[..., :2]
-    offset = (mine.pose - other.pose)[..., :2] - relative / 2
-    distance, speed = norm(offset, 0.01), norm(relative, 0.2)
-    sideways = offset[..., :1] * relative[..., 1:] - offset[..., 1:] * relative[..., :1]
-    axes = concatenate(offset / distance, jnp.where(sideways < 0, -1.0, 1.0))
-    gap = distance - my_traits.radius - its_traits.radius
+    everything = motion, _find_bodies(motion, world)[1]
+    my_motion, mine = jax.tree.map(lambda x: x[:, None], everything)
+    its_motion, other = jax.tree.map(lambda x: x[nearest], everything)
+    relative = (my_motion.velocity - its_motion.velocity)[..., :2]
+    offset = (my_motion.pose - its_motion.pose)[..., :2] - relative / 2
+    speed = norm(relative, 0.2)
+    axes = orient_axes(find_normal(offset, mine, other), relative)
+    apart, aside = jnp.split(to_axes(offset, axes), 2, -1)
+    my_reach, my_lever = find_tip(mine, axes, -1)
+    its_reach, its_lever = find_tip(other, axes, 1)
+    # The two sizes are given as a mean and a ratio, since a ratio holds beyond the training range.
+    mean_radius = (mine.radius + other.radius) / 2
     features = concatenate(
-        jnp.arcsinh(gap / 2),
-        jnp.tanh(gap / speed) * 2,
-        2 * _to_axes(relative, axes) / speed,
-        2 * jnp.log(my_traits.radius / its_traits.radius).clip(-2, 2),
-        jnp.tanh(4 * norm(my_traits.colour - its_traits.colour, 0.01)),
-        jnp.tanh(4 * norm(my_velocity, 0.01)),
-        jnp.tanh(4 * norm(its_velocity, 0.01)),
-        _describe_body(my_traits, my_radius, my_heading, my_velocity, axes),
-        _describe_body(its_traits, its_radius, its_heading, its_velocity, axes),
+        _describe_gap(apart - my_reach - its_reach, speed),
+        2 * to_axes(relative, axes) / speed,
+        aside / 2,
+        my_lever / 2,
+        its_lever / 2,
+        2 * jnp.log(mine.traits.radius / other.traits.radius).clip(-2, 2),
+        jnp.tanh(4 * norm(mine.traits.colour - other.traits.colour, 0.01)),
+        jnp.tanh(4 * norm(mine.velocity, 0.01)),
+        jnp.tanh(4 * norm(other.velocity, 0.01)),
+        describe_body(mine._replace(radius=mean_radius), axes),
+        describe_body(other._replace(radius=mean_radius), axes),
     )
-    output = network(weights["pair"], features)
-    scale = speed * jax.nn.sigmoid(_GATE * output[..., 6:]) * exists[..., None]
-    return _from_axes(scale * output[..., :6], axes, my_traits.arm).sum(1)
+    change = _apply_event(weights["pair"], features, speed * exists[..., None])
+    return from_axes(change, axes, mine.traits.arm).sum(1)

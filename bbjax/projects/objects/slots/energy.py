@@ -12,9 +12,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bbjax.projects.objects.slots.dynamics import USUAL_RADIUS, Motion
+from bbjax.projects.objects.slots.dynamics import Motion
+from bbjax.projects.objects.slots.geometry import USUAL_RADIUS
 from bbjax.projects.objects.slots.networks import Weights, concatenate
-from bbjax.projects.objects.slots.tracks import Tracks, Traits
+from bbjax.projects.objects.slots.tracks import Tracks
+from bbjax.projects.objects.slots.traits import Traits
 
 # All but the rates are shares of the kinetic energy.
 _MOST_DRIFT, _MOST_SCATTER = 0.015, 0.2  # Over a training clip, for E to count as conserved.

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 einsum = functools.partial(jnp.einsum, precision="highest")  # A GPU's rounding blurs positions.
+_FILL_BLUR = 1.5  # Pixels.
 
 
 class Grids(NamedTuple):
@@ -122,3 +123,14 @@ def blur(planes: jax.Array, deviation: float) -> jax.Array:
 
     rows, columns = (kernel(side) for side in planes.shape[-2:])
     return einsum("ih,...hj->...ij", rows, einsum("...hw,jw->...hj", planes, columns))
+
+
+def dilate(mask: jax.Array) -> jax.Array:
+    """Grows an `[H, W]` mask by one pixel on every side."""
+    return jax.lax.reduce_window(mask, False, jax.lax.bitwise_or, (3, 3), (1, 1), "SAME")
+
+
+def fill_in(planes: jax.Array, weights: jax.Array) -> jax.Array:
+    """Returns the mean of `[C, H, W]` around each pixel, under `[H, W]` weights."""
+    weights = weights[None].astype(jnp.float32)
+    return blur(planes * weights, _FILL_BLUR) / (blur(weights, _FILL_BLUR) + 1e-6)

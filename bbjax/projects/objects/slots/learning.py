@@ -10,8 +10,10 @@ import numpy as np
 from bbjax.projects.objects.slots import dynamics
 from bbjax.projects.objects.slots.dynamics import Motion, World
 from bbjax.projects.objects.slots.filtering import filter_tracks
+from bbjax.projects.objects.slots.geometry import USUAL_RADIUS
 from bbjax.projects.objects.slots.networks import Weights, concatenate, dense, norm
-from bbjax.projects.objects.slots.tracks import Tracks, Traits
+from bbjax.projects.objects.slots.tracks import Tracks
+from bbjax.projects.objects.slots.traits import Traits
 
 _POWER = 0.8  # Of an error. Under 1, so that a lost track or a missed event does little harm.
 _PRECISION = 0.02  # Pixels, under which an error counts by its square.
@@ -29,11 +31,13 @@ class Batch(NamedTuple):
         tracks: `[T, P, ...]`.
         inputs: `[T, P, I]`.
         together: `[P, P]`: which objects are of one clip.
+        clip: `[P]`: the number of each one's clip.
     """
 
     tracks: Tracks
     inputs: jax.Array
     together: jax.Array
+    clip: jax.Array
 
 
 def gather_objects(tracks: Tracks, inputs: jax.Array, usable: jax.Array, count: int) -> Batch:
@@ -58,7 +62,7 @@ def gather_objects(tracks: Tracks, inputs: jax.Array, usable: jax.Array, count: 
     tracks = jax.tree.map(line_up, tracks)
     tracks = tracks._replace(seen=tracks.seen * filled[None, :, None])
     together = (clip[:, None] == clip[None]) & filled[:, None] & filled[None]
-    return Batch(tracks, inputs[clip].swapaxes(0, 1), together)
+    return Batch(tracks, inputs[clip].swapaxes(0, 1), together, clip)
 
 
 def motion_loss(
@@ -118,7 +122,7 @@ clip_gradient.defvjp(lambda rows, _: (rows, None), _clip_rows)
 
 def guess_depth(weights: Weights, traits: Traits) -> jax.Array:
     """Returns `[P, 1]`: how near objects that look like these tend to be."""
-    return dense(weights, concatenate(traits.radius / dynamics.USUAL_RADIUS, traits.colour))
+    return dense(weights, concatenate(traits.radius / USUAL_RADIUS, traits.colour))
 
 
 def depth_loss(weights: Weights, tracks: Tracks) -> jax.Array:

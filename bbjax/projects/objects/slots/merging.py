@@ -4,53 +4,58 @@ import jax
 import jax.numpy as jnp
 
 from bbjax.projects.objects.slots.background import Backdrop
-from bbjax.projects.objects.slots.fitting import can_turn, tidy_outline
+from bbjax.projects.objects.slots.fitting import tidy_outline
 from bbjax.projects.objects.slots.grids import Grids, einsum, pixel_centres
 from bbjax.projects.objects.slots.sprites import POINTS, Layout, Sprites, choose_spacing, render
+from bbjax.projects.objects.slots.traits import describe
 
-_SLACK = 0.5  # Pixels: the root mean square by which the parts of one body may seem to slip.
-_LEAST_TRAVEL = 1.0  # Pixels. Things that stand still together need not be one body.
+# The parts of one body may seem to slip by a root mean square of so many pixels, and this share of
+# the way that they travel, up to a limit.
+_LEAST_SLACK, _SLACK_SHARE, _MOST_SLACK = 0.2, 0.1, 1.2
 _TOUCHING = 1.0  # Pixels from an outline.
+_INSIDE = 0.9  # The share of a part's area that lies within another's, for it to be a marking.
+_SAME_COLOUR = 0.12
 _SEAM = 0.7  # Pixels, over which outlines are blended so that no gap shows between them.
 
 
+def find_touching(fields: jax.Array) -> jax.Array:
+    """Returns `[K, K]`: which outlines meet, given `[K, H, W]` distances to them."""
+    near = (fields > -_TOUCHING).astype(jnp.float32)
+    return einsum("ihw,jhw->ij", near, near) > 0
+
+
 def find_bodies(
-    sprites: Sprites, layouts: Layout, seen: jax.Array, backdrop: Backdrop
+    sprites: Sprites, layouts: Layout, whole: jax.Array, backdrop: Backdrop
 ) -> jax.Array:
     """Groups the slots of a video into rigid bodies.
+
+    Two slots are of one body if they touch at the end and have kept their distance, unless both
+    look like whole objects, lie side by side, and are discs or differ in colour.
 
     Args:
         sprites: K of them.
         layouts: One for each of T frames.
-        seen: `[T, K]`: true where a frame fixes a sprite's position.
+        whole: `[K]`: true for a slot that looks like a whole object.
         backdrop: The still layer.
 
     Returns:
         `[K, K]` booleans. The row of a body's first slot marks all of its slots.
     """
-    slots = seen.shape[1]
+    slots = len(whole)
     layers = render(sprites, jax.tree.map(lambda x: x[-1], layouts), backdrop)
-    near = (layers.field > -_TOUCHING)[jnp.argsort(layers.order)].astype(jnp.float32)
-    touching = einsum("ihw,jhw->ij", near, near) > 0
+    field, alpha = (z[jnp.argsort(layers.order)] for z in (layers.field, layers.alpha))
+    inside = einsum("ihw,jhw->ij", alpha, alpha) > _INSIDE * jnp.square(alpha).sum((1, 2))[None]
+    traits = describe(sprites)[1]
+    alike = jnp.abs(traits.colour[:, None] - traits.colour[None]).max(-1) < _SAME_COLOUR
+    discs = (traits.arm == 0) & (traits.arm == 0).T
+    separate = whole[:, None] & whole[None] & ~inside & ~inside.T & (discs | ~alike)
 
-    both = (seen[:, :, None] & seen[:, None]).astype(jnp.float32)
-    count = both.sum(0)
-
-    def deviation(values: jax.Array) -> jax.Array:
-        mean = (both * values).sum(0) / (count + 1e-6)
-        return jnp.sqrt((both * jnp.square(values - mean[None])).sum(0) / (count + 1e-6))
-
-    x, y, angle = jnp.moveaxis(layouts.pose[..., None], 2, 0)
-    right, down = (z.swapaxes(1, 2) - z for z in (x, y))
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
-    # In the axes of a part that shows its angle, the other stands still. Else only its distance.
-    slip = jnp.hypot(deviation(cos * right + sin * down), deviation(cos * down - sin * right))
-    slip = jnp.where(can_turn(sprites)[:, None], slip, deviation(jnp.hypot(right, down)))
-    travel = jnp.hypot(deviation(x), deviation(y))
-    travel = 3 * jnp.maximum(travel, travel.T)
-    slip = jnp.maximum(slip, slip.T)
-    rigid = (slip < jnp.minimum(_SLACK, travel / 20)) & (travel > _LEAST_TRAVEL)
-    joined = (touching & rigid & (count > 0.6 * len(seen))) | jnp.eye(slots, dtype=bool)
+    position = layouts.pose[..., :2]
+    slip = jnp.linalg.norm(position[:, :, None] - position[:, None], axis=-1).std(0)
+    travel = jnp.linalg.norm(jnp.diff(position, axis=0), axis=-1).sum(0)
+    travel = jnp.minimum(travel[:, None], travel[None])
+    rigid = slip < (_SLACK_SHARE * travel).clip(_LEAST_SLACK, _MOST_SLACK)
+    joined = (find_touching(field) & rigid & ~separate) | jnp.eye(slots, dtype=bool)
     for _ in range(2):  # A chain of up to five parts.
         joined = (joined[:, :, None] & joined[None]).any(1)
     return joined.argmax(1)[None] == jnp.arange(slots)[:, None]

@@ -1,6 +1,6 @@
 """The slot model: it perceives objects, learns their dynamics from tracks, and renders them."""
 
-import functools
+import math
 
 import flax.linen as nn
 import jax
@@ -8,17 +8,20 @@ import jax.numpy as jnp
 
 from bbjax.errors import require
 from bbjax.models.base import Carry, Lesson, Loss, Model, Objects
-from bbjax.projects.objects.slots import background, discovery, dynamics, energy, learning, scaling
+from bbjax.projects.objects.slots import background, dynamics, energy, learning, scaling
+from bbjax.projects.objects.slots.encoding import decode_clips, encode_stretch
 from bbjax.projects.objects.slots.filtering import init_filter
+from bbjax.projects.objects.slots.fixtures import Clearance
 from bbjax.projects.objects.slots.networks import Weights, init_dense
+from bbjax.projects.objects.slots.perception import init_perception, perception_loss
 from bbjax.projects.objects.slots.rollout import Laws, State, render_state
-from bbjax.projects.objects.slots.tracking import Scene, measure_unexplained, perceive
-from bbjax.projects.objects.slots.tracks import extract_tracks, pack, unpack
+from bbjax.projects.objects.slots.tracking import Scene, perceive
 
 _STAGES = ("perception", "dynamics")
 _LONGEST_STRETCH = 32  # Frames that are perceived together.
 _DISCOVERY_FRAMES = 4  # Of a training clip, from which its backdrop is estimated.
 _MOST_SLOTS = 64
+_CHEAPEST_SLOTS = 4  # Fewer slots make tracking no quicker.
 _MOST_UNEXPLAINED = 0.15
 _SIDE_LOSS_WEIGHT = 0.001
 
@@ -32,7 +35,7 @@ class Slots(Model):
         zoom: Frames are shrunk by this factor to be perceived. 0 aims at 64 pixels a side.
         learns: `perception`, from frames; or `dynamics`, from the tracks that perception finds.
         training_objects: How many objects one update of the dynamics learns from.
-        training_frames: The most frames that are tracked to learn the dynamics; 0 for all.
+        tracking_budget: Frames that are tracked to learn the dynamics, times slots, in thousands.
     """
 
     slots: int = 8
@@ -40,18 +43,20 @@ class Slots(Model):
     zoom: int = 0
     learns: str = "dynamics"
     training_objects: int = 96
-    training_frames: int = 60_000
+    tracking_budget: int = 400
 
     min_context = 2
     takes_inputs = True
+    shortens_horizon = True
     follows_regimes = False
+    has_many_small_kernels = True
 
     def __post_init__(self) -> None:
         require(1 <= self.slots <= _MOST_SLOTS, f"model.slots must be from 1 to {_MOST_SLOTS}")
         require(self.width >= 2, "model.width must be at least 2")
         require(self.learns in _STAGES, f"model.learns must be one of {', '.join(_STAGES)}")
         require(self.training_objects >= self.slots, "model.training_objects is under model.slots")
-        require(self.training_frames >= 0, "model.training_frames must be at least 0")
+        require(self.tracking_budget >= 1, "model.tracking_budget must be at least 1")
         require(
             0 <= self.zoom <= min(self.frame_shape[:2]) // 4,
             "model.zoom must be 0, or leave at least 4 pixels a side",
@@ -59,8 +64,8 @@ class Slots(Model):
         super().__post_init__()
 
     def setup(self) -> None:
-        shape = self.frame_shape[-1], *self._perceived_size
-        self.perception = self.param("perception", discovery.init_discovery)
+        shape = self._perceived_shape
+        self.perception = self.param("perception", init_perception, shape[0])
         self.motion = self.param("motion", self._init_motion)
         self.scenery = self.variable(
             "statistics", "scenery", lambda: background.init_scenery(shape)._asdict()
@@ -82,37 +87,31 @@ class Slots(Model):
 
     @property
     def most_encoded_frames(self) -> int:
-        return self.training_frames
+        area = math.prod(self._perceived_shape[1:]) / scaling.USUAL_SIDE**2
+        cost = max(self.slots * area, _CHEAPEST_SLOTS)
+        return int(1000 * self.tracking_budget / cost)
 
     def loss(self, clips: jax.Array, lesson: Lesson) -> Loss:
         if self.is_initializing():  # `setup` has made every variable.
             return jnp.zeros(())
         if self.learns == "perception":
-            return self._perception_loss(clips)
+            return self._perception_loss(clips, lesson.key)
         return self._dynamics_loss(clips, lesson)
 
     def encode(self, videos: jax.Array) -> jax.Array:
-        """Tracks stretches of the videos.
-
-        Each frame gets the number of its stretch, the share of that which the slots leave
-        unexplained, and then the packed tracks of all slots.
-        """
+        """Tracks the videos, a stretch of frames at a time."""
         count, frames = videos.shape[:2]
         stretches = -(-frames // _LONGEST_STRETCH)
         length = -(-frames // stretches)
         videos = videos[:, jnp.arange(stretches * length).clip(max=frames - 1)]
+        numbers = jnp.tile(jnp.arange(stretches), count)
 
-        def track(video: jax.Array) -> jax.Array:
-            video = self._shrink(video)
-            scene = self._perceive(video)
-            unexplained = jnp.full((length, 1), measure_unexplained(scene, video))
-            tracks = pack(extract_tracks(scene)).reshape(length, -1)
-            return jnp.concatenate([unexplained, tracks], 1)
+        def track(each: tuple[jax.Array, jax.Array]) -> jax.Array:
+            video = self._shrink(each[0])
+            return encode_stretch(self._perceive(video), video, each[1])
 
-        codes = jax.lax.map(track, videos.reshape(-1, length, *self.frame_shape))
-        codes = codes.reshape(count, stretches * length, -1)[:, :frames]
-        numbers = jnp.tile(jnp.arange(frames)[:, None] // length, (count, 1, 1))
-        return jnp.concatenate([numbers, codes], -1)
+        codes = jax.lax.map(track, (videos.reshape(-1, length, *self.frame_shape), numbers))
+        return codes.reshape(count, stretches * length, -1)[:, :frames]
 
     @nn.nowrap
     def diagnose(self, scalars: dict[str, float]) -> str:
@@ -144,7 +143,7 @@ class Slots(Model):
             scene = self._perceive(self._shrink(video))
             frames = video.transpose(0, 3, 1, 2)
             backdrop = scaling.enlarge_backdrop(scene.backdrop, frames, self._zoom)
-            return laws.start(scene._replace(backdrop=backdrop), given)
+            return laws.start(scene, given)._replace(backdrop=backdrop)
 
         given = self._flatten_inputs(inputs, *context.shape[:2])
         return jax.lax.map(start, (context[:, -_LONGEST_STRETCH:], given[:, -_LONGEST_STRETCH:]))
@@ -215,8 +214,9 @@ class Slots(Model):
         return self.zoom or scaling.choose_zoom(*self.frame_shape[:2])
 
     @property
-    def _perceived_size(self) -> tuple[int, ...]:
-        return tuple(-(-side // self._zoom) for side in self.frame_shape[:2])
+    def _perceived_shape(self) -> tuple[int, ...]:
+        """`(C, H, W)`."""
+        return self.frame_shape[-1], *(-(-side // self._zoom) for side in self.frame_shape[:2])
 
     @nn.nowrap
     def _init_motion(self, key: jax.Array) -> Weights:
@@ -245,7 +245,8 @@ class Slots(Model):
         # Actions add energy and take it away, so a model that is given any is never regulated.
         conserves = energy.Conservation(**self.conservation.value).holds & (self.num_inputs == 0)
         neighbours = min(self.slots, 2 + self.slots // 6)
-        return Laws(self.motion, self.limits.value, conserves, self._perceived_size, neighbours)
+        frame = self._perceived_shape[1:]
+        return Laws(self.motion, self.limits.value, conserves, frame, neighbours)
 
     @nn.nowrap
     def _flatten_inputs(self, inputs: jax.Array | None, count: int, frames: int) -> jax.Array:
@@ -254,29 +255,24 @@ class Slots(Model):
             return jnp.zeros((count, frames, self.num_inputs))
         return inputs.mean((2, 3))
 
-    def _perception_loss(self, clips: jax.Array) -> Loss:
-        """Returns the cost of the slots' pictures over that of none, so finding nothing gives 1."""
+    def _perception_loss(self, clips: jax.Array, key: jax.Array) -> Loss:
         stride = -(-clips.shape[1] // _DISCOVERY_FRAMES)
         videos = jax.vmap(self._shrink)(clips[:, ::stride])
         scenery = background.Scenery(**self.scenery.value)
-        backdrops = jax.vmap(background.estimate_backdrop, (None, 0))(scenery, videos)
-        discover = functools.partial(discovery.discover, self.perception, slots=self.slots)
-        blobs, costs = jax.vmap(discover)(videos, backdrops)
-        without = jax.vmap(discovery.count_wrong_pixels)(videos[:, -1], backdrops.colour)
-        self.scenery.value = background.update_scenery(scenery, videos, backdrops)._asdict()
-        found = (blobs.presence > 0.5).sum() / len(clips)
-        return (costs.mean() + 1) / (without.mean() + 1), {"objects": found}
+        loss, scenery, found = perception_loss(self.perception, scenery, videos, self.slots, key)
+        self.scenery.value = scenery._asdict()
+        return loss, {"objects": found}
 
-    def _dynamics_loss(self, clips: jax.Array, lesson: Lesson) -> Loss:
-        count, frames = clips.shape[:2]
+    def _dynamics_loss(self, codes: jax.Array, lesson: Lesson) -> Loss:
+        count, frames = codes.shape[:2]
         require(frames >= 3, "the slot model needs train.context + train.horizon of at least 3")
-        tracks = unpack(clips[..., 2:].reshape(count, frames, self.slots, -1), self.frame_shape[-1])
-        in_one_stretch = clips[:, 0, 0] == clips[:, -1, 0]
+        clips = decode_clips(codes, self.slots, self._perceived_shape)
         inputs = self._flatten_inputs(lesson.inputs, count, frames)
-        batch = learning.gather_objects(tracks, inputs, in_one_stretch, self.training_objects)
+        batch = learning.gather_objects(clips.tracks, inputs, clips.unbroken, self.training_objects)
 
         traits = jax.tree.map(lambda x: x[0], batch.tracks.traits)
-        world = self._laws().build_world(traits, batch.together)
+        clearance = Clearance(clips.clearance, batch.clip)
+        world = self._laws().build_world(traits, batch.together, clearance)
         loss = learning.motion_loss(self.motion, batch, world, lesson.context, lesson.key)
         conservation = energy.Conservation(**self.conservation.value)
         energy_loss, conservation = energy.fit_energy(
@@ -287,7 +283,7 @@ class Slots(Model):
         self.conservation.value = conservation._asdict()
         self.limits.value = learning.update_limits(self.limits.value, batch.tracks)
         return loss + _SIDE_LOSS_WEIGHT * side_loss, {
-            "objects": tracks.seen.sum(2).mean(),
-            "unexplained": clips[:, 0, 1].clip(max=1).mean(),
+            "objects": clips.tracks.seen.sum(2).mean(),
+            "unexplained": clips.unexplained.clip(max=1).mean(),
             "conserves_energy": conservation.holds,
         }

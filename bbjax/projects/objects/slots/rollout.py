@@ -11,11 +11,13 @@ from bbjax.projects.objects.slots import dynamics, energy
 from bbjax.projects.objects.slots.background import Backdrop
 from bbjax.projects.objects.slots.dynamics import Motion, World
 from bbjax.projects.objects.slots.filtering import filter_tracks
+from bbjax.projects.objects.slots.fixtures import Clearance, map_clearance
 from bbjax.projects.objects.slots.learning import guess_depth
 from bbjax.projects.objects.slots.networks import Weights
 from bbjax.projects.objects.slots.sprites import Layers, Layout, Sprites, render
 from bbjax.projects.objects.slots.tracking import Scene
-from bbjax.projects.objects.slots.tracks import Traits, describe, extract_tracks, shift_pose
+from bbjax.projects.objects.slots.tracks import extract_tracks, shift_pose
+from bbjax.projects.objects.slots.traits import Traits, describe
 
 _ENERGY_FRAMES = 5  # The energy to hold is the median of so many frames at the context's end.
 
@@ -32,6 +34,7 @@ class State(NamedTuple):
         traits: What the dynamics knows of the sprites.
         sprites: The objects' appearance.
         backdrop: The still layer, at the frames' own size.
+        clearance: The distance to the nearest fixture, as a map.
     """
 
     motion: Motion
@@ -42,6 +45,7 @@ class State(NamedTuple):
     traits: Traits
     sprites: Sprites
     backdrop: Backdrop
+    clearance: jax.Array
 
 
 class Laws(NamedTuple):
@@ -61,27 +65,28 @@ class Laws(NamedTuple):
     frame: tuple[int, ...]
     neighbours: int
 
-    def build_world(self, traits: Traits, together: jax.Array) -> World:
+    def build_world(self, traits: Traits, together: jax.Array, clearance: Clearance) -> World:
         """Returns the world of P objects, of which `[P, P]` booleans say who can meet whom."""
         count = len(together)
         meets = together & ~np.eye(count, dtype=bool)
         centre = jnp.array([self.frame[::-1]]) / 2
-        return World(traits, meets, self.limits, centre, jnp.zeros((count, 3)), self.neighbours)
+        noise = jnp.zeros((count, 3))
+        return World(traits, meets, clearance, self.limits, centre, noise, self.neighbours)
 
     def start(self, scene: Scene, inputs: jax.Array) -> State:
         """Returns the state at a scene's last frame, given the `[T, I]` inputs of its frames."""
         tracks = extract_tracks(scene)
         centroid, traits = describe(scene.sprites)
         present = scene.layouts.present[-1]
-        world = self.build_world(traits, present[:, None] & present[None])
+        clearance = map_clearance(scene.backdrop.front)
+        world = self._build_scene(traits, present, clearance)
         step = functools.partial(dynamics.step, self.weights["dynamics"], world)
         inputs = jnp.repeat(inputs[:, None], len(present), 1)
         motion, steps = filter_tracks(self.weights["filter"], step, tracks, inputs)
         # Objects that have not overlapped yet are ordered as their like were in training.
         depth = scene.layouts.depth[-1] + 2 * guess_depth(self.weights["depth"], traits)[:, 0]
-        state = State(
-            motion, present, jnp.zeros(()), depth, centroid, traits, scene.sprites, scene.backdrop
-        )
+        appearance = centroid, traits, scene.sprites, scene.backdrop, clearance
+        state = State(motion, present, jnp.zeros(()), depth, *appearance)
         state = self.reset_energy(state)
         if len(steps.events) < _ENERGY_FRAMES:
             return state
@@ -92,7 +97,7 @@ class Laws(NamedTuple):
     def advance(self, state: State, inputs: jax.Array) -> State:
         """Moves a scene on by one frame, given that frame's `[I]` inputs."""
         present = state.present
-        world = self.build_world(state.traits, present[:, None] & present[None])
+        world = self._build_scene(state.traits, present, state.clearance)
         inputs = jnp.repeat(inputs[None], len(present), 0)
         motion, _ = dynamics.step(self.weights["dynamics"], world, state.motion, inputs)
         # Where nothing turns, nothing teaches the networks to stop a spin that noise has begun.
@@ -112,6 +117,11 @@ class Laws(NamedTuple):
         """Makes the energy that a scene now has the one to hold."""
         kinetic, potential = self._sum_energy(state)
         return state._replace(energy=kinetic + potential)
+
+    def _build_scene(self, traits: Traits, present: jax.Array, clearance: jax.Array) -> World:
+        """Returns the world of one scene's slots."""
+        only_scene = Clearance(clearance[None], jnp.zeros(len(present), int))
+        return self.build_world(traits, present[:, None] & present[None], only_scene)
 
     def _sum_energy(self, state: State) -> tuple[jax.Array, jax.Array]:
         kinetic, potential = energy.measure_energy(

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 
 from bbjax.projects.objects.slots.background import Backdrop
 
-_USUAL_SIDE = 64
+USUAL_SIDE = 64
 _SAME_COLOUR = 0.03
 
 
 def choose_zoom(height: int, width: int) -> int:
-    """Returns the whole factor that shrinks a frame to about `_USUAL_SIDE` pixels a side."""
-    return max(1, int((height * width) ** 0.5 / _USUAL_SIDE + 0.25))
+    """Returns the whole factor that shrinks a frame to about `USUAL_SIDE` pixels a side."""
+    return max(1, int((height * width) ** 0.5 / USUAL_SIDE + 0.25))
 
 
 def shrink(frames: jax.Array, zoom: int) -> jax.Array:
@@ -34,4 +34,4 @@ def enlarge_backdrop(backdrop: Backdrop, video: jax.Array, zoom: int) -> Backdro
     for frame in (video[0], video[-1]):
         difference = jnp.abs(shrink(frame[None], zoom)[0] - backdrop.colour).max(0, keepdims=True)
         colour = jnp.where(enlarge(difference < _SAME_COLOUR), frame, colour)
-    return Backdrop(colour, enlarge(backdrop.front))
+    return backdrop._replace(colour=colour, front=enlarge(backdrop.front))

@@ -7,19 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bbjax.projects.objects.slots import discovery, merging
+from bbjax.projects.objects.slots import discovery, merging, seeding, wholeness
 from bbjax.projects.objects.slots.background import Backdrop, Scenery, estimate_backdrop
-from bbjax.projects.objects.slots.fitting import Alignment, align, refine, tidy_outline
-from bbjax.projects.objects.slots.grids import coordinates, interpolate
+from bbjax.projects.objects.slots.fitting import Alignment, align, refine
 from bbjax.projects.objects.slots.networks import Weights
-from bbjax.projects.objects.slots.sprites import POINTS, Layout, Sprites, choose_spacing, render
+from bbjax.projects.objects.slots.searching import search
+from bbjax.projects.objects.slots.sprites import POINTS, Layout, Sprites, render
 
 T = TypeVar("T")
 
 _FITTED_FRAMES = 4
 _REFINEMENTS = 2
+_MOST_SWEEPS = 4
+_STANDS_OUT, _CLEARER = 0.12, 1.05  # A difference in colour; and a ratio of areas.
 # A slot that never explains this much squared error, and this share of the most, is a mere patch.
 _LEAST_GAIN, _LEAST_SHARE = 0.5, 0.02
+_LEAST_STILL_SHARE = 0.3  # The same for one that stands still on a patterned background.
+_PATTERNED, _STILL = 0.15, 0.5  # A backdrop's texture; and pixels that a slot moves in a video.
 
 
 class Scene(NamedTuple):
@@ -30,12 +34,23 @@ class Scene(NamedTuple):
         backdrop: The still layer.
         layouts: Where the sprites are in each of the T frames.
         seen: `[T, K]`: true where a frame fixes a sprite's position.
+        whole: `[K]`: true for a slot that looks like a whole object, and not like a part of one.
     """
 
     sprites: Sprites
     backdrop: Backdrop
     layouts: Layout
     seen: jax.Array
+    whole: jax.Array
+
+
+class _Progress(NamedTuple):
+    """A scene so far, the video in the next sweep's order, and if the last one joined parts."""
+
+    scene: Scene
+    video: jax.Array
+    sweeps: jax.Array
+    joined: jax.Array
 
 
 # Jitted, so that its long trace is made once for all the programs that read such videos.
@@ -45,9 +60,10 @@ def perceive(weights: Weights, scenery: Scenery, video: jax.Array, slots: int) -
 
     It finds objects in the first frame and follows them to the last. There it joins those that
     moved as one, looks for any that were hidden, outside or lost, and follows all of them back.
+    It sweeps again as long as it finds parts to join.
 
     Args:
-        weights: Those of `discovery`.
+        weights: From `init_perception`.
         scenery: The statistics of the training frames.
         video: `[T, C, H, W]`.
         slots: K.
@@ -58,22 +74,32 @@ def perceive(weights: Weights, scenery: Scenery, video: jax.Array, slots: int) -
     frames, channels = video.shape[:2]
     fitted = np.unique(np.linspace(0, frames - 1, _FITTED_FRAMES).round().astype(int))
 
-    def sweep(scene: Scene, backward: jax.Array) -> tuple[Scene, None]:
-        in_order = jnp.where(backward, video[::-1], video)
+    def sweep(progress: _Progress) -> _Progress:
+        scene, in_order, sweeps, _ = progress
         scene = _follow(_add_objects(weights, scene, in_order), in_order)
         scene = _refine(scene, in_order, fitted, scene.seen)
-        scene = jax.lax.cond(backward, lambda scene: scene, _join_parts, scene)
-        layouts, seen = jax.tree.map(lambda x: x[::-1], (scene.layouts, scene.seen))
-        return scene._replace(layouts=layouts, seen=seen), None
+        bodies = merging.find_bodies(scene.sprites, scene.layouts, scene.whole, scene.backdrop)
+        joins = (bodies.sum(1) > 1).any() & (sweeps < _MOST_SWEEPS - 1)
+        scene = jax.lax.cond(joins, _join_parts, lambda scene, _: scene, scene, bodies)
+        return _Progress(_reverse(scene), in_order[::-1], sweeps + 1, joins)
 
     nowhere = jnp.zeros((frames, slots), bool)
     empty = Scene(
         Sprites(jnp.zeros((slots, 1 + channels, POINTS, POINTS)), jnp.ones(slots)),
-        estimate_backdrop(scenery, video),
+        estimate_backdrop(weights["mobility"], scenery, video),
         Layout(jnp.zeros((frames, slots, 3)), jnp.zeros((frames, slots)), nowhere),
-        nowhere,
+        seen=nowhere,
+        whole=nowhere[0],
     )
-    scene, _ = jax.lax.scan(sweep, empty, jnp.array([False, True]))
+    # The end at which more stands out has less that overlaps or is hidden, so it comes first.
+    ends = video[np.array([0, -1])]
+    first, last = (jnp.abs(ends - empty.backdrop.colour[None]).max(1) > _STANDS_OUT).sum((1, 2))
+    backward = last > _CLEARER * first
+    start = _Progress(
+        empty, jnp.where(backward, video[::-1], video), jnp.array(0), jnp.array(False)
+    )
+    scene, _, sweeps, _ = jax.lax.while_loop(lambda p: (p.sweeps < 2) | p.joined, sweep, start)
+    scene = jax.lax.cond((sweeps + backward) % 2, _reverse, lambda scene: scene, scene)
     planes = scene.sprites.planes
     blank = planes.at[:, 0].set(-10)
     planes = _choose(scene.layouts.present.any(0), planes, blank)
@@ -92,31 +118,24 @@ def _add_objects(weights: Weights, scene: Scene, video: jax.Array) -> Scene:
     layout = jax.tree.map(lambda x: x[0], scene.layouts)
     slots = len(layout.present)
     known = scene.backdrop._replace(colour=render(scene.sprites, layout, scene.backdrop).picture)
-    blobs, _ = discovery.discover(weights, video[::-1], known, slots, patience=2)
-    found = blobs.presence[:, 0] > 0.5
+    blobs, _ = discovery.discover(weights["discovery"], video[::-1], known, slots, patience=2)
+    blobs = seeding.drop_duplicates(weights["discovery"], blobs, video[0])
+    sprites = seeding.make_sprites(weights["discovery"], blobs, video[0], known)
+    found = blobs.presence[:, 0] > 0
     free = ~layout.present
     # The n-th free slot takes the n-th blob that was found.
     rank = jnp.cumsum(free) - 1
-    blobs = jax.tree.map(lambda x: x[jnp.argsort(~found, stable=True)[rank]], blobs)
+    taken = jnp.argsort(~found, stable=True)[rank]
+    blobs, sprites = jax.tree.map(lambda x: x[taken], (blobs, sprites))
     new = free & (rank < found.sum())
     pose = jnp.pad(blobs.position, ((0, 0), (0, 1)))
     layout = _choose(new, Layout(pose, jnp.zeros(slots), new), layout)
-    sprites = _choose(new, _make_sprites(weights, blobs), scene.sprites)
+    sprites = _choose(new, sprites, scene.sprites)
     layout = align(sprites, layout, scene.backdrop, video[0]).layout
     layouts = jax.tree.map(lambda every, first: every.at[0].set(first), scene.layouts, layout)
-    scene = Scene(sprites, scene.backdrop, layouts, scene.seen & ~free[None])
+    whole = jnp.where(new, wholeness.find_whole(weights, blobs), scene.whole)
+    scene = Scene(sprites, scene.backdrop, layouts, scene.seen & ~free[None], whole)
     return _refine(scene, video, np.array([0]), new[None])
-
-
-def _make_sprites(weights: Weights, blobs: discovery.Blobs) -> Sprites:
-    """Resamples blobs to grids with room to grow."""
-    size = blobs.size[:, 0]
-    spacing = choose_spacing(size)
-    stretch = (spacing / (discovery.SPACING * size))[:, None, None]
-    x, y = (stretch * z for z in coordinates(POINTS))
-    field = interpolate(discovery.decode_shape(weights, blobs)[:, None], x, y)
-    colour = jnp.tile(blobs.colour[..., None, None], (1, 1, POINTS, POINTS))
-    return Sprites(jnp.concatenate([tidy_outline(field, spacing), colour], 1), spacing)
 
 
 def _follow(scene: Scene, video: jax.Array) -> Scene:
@@ -127,7 +146,7 @@ def _follow(scene: Scene, video: jax.Array) -> Scene:
         frame, earlier, seen_earlier = each
         expected = last.layout._replace(pose=last.layout.pose + velocity)
         expected = _choose(seen_earlier, earlier, expected)
-        found = align(scene.sprites, expected, scene.backdrop, frame)
+        found = _locate(scene, expected, last.layout, frame)
         moved = found.layout.pose - last.layout.pose
         return (found, jnp.where((found.seen & last.seen)[:, None], moved, velocity)), found
 
@@ -135,21 +154,54 @@ def _follow(scene: Scene, video: jax.Array) -> Scene:
     start = Alignment(first, jnp.zeros_like(first.present), first.depth), jnp.zeros_like(first.pose)
     _, found = jax.lax.scan(one_frame, start, (video, scene.layouts, scene.seen))
     gain = found.gain.max(0)
-    real = (gain > jnp.maximum(_LEAST_GAIN, _LEAST_SHARE * gain.max()))[None]
+    still = jnp.ptp(found.layout.pose[..., :2], 0).max(-1) < _STILL
+    doubtful = still & (scene.backdrop.texture > _PATTERNED)
+    share = jnp.where(doubtful, _LEAST_STILL_SHARE, _LEAST_SHARE)
+    real = (gain > jnp.maximum(_LEAST_GAIN, share * gain.max()))[None]
     layouts = found.layout._replace(present=found.layout.present & real)
     return scene._replace(layouts=layouts, seen=found.seen & real)
 
 
-def _join_parts(scene: Scene) -> Scene:
+def _locate(scene: Scene, expected: Layout, last: Layout, frame: jax.Array) -> Alignment:
+    """Aligns the sprites with a frame. It searches for any that do not fit, and aligns again."""
+
+    def attempt(state: tuple) -> tuple:
+        start, _, is_first, _ = state
+        found = align(scene.sprites, start, scene.backdrop, frame)
+        lost = start.present & ~found.seen
+        layout = _choose(lost, start, found.layout)
+
+        def look_around() -> tuple[jax.Array, jax.Array]:
+            return search(scene.sprites, layout, lost, last.pose[:, :2], scene.backdrop, frame)
+
+        nothing = layout.pose[:, :2], jnp.zeros_like(lost)
+        places, moves = jax.lax.cond(is_first & lost.any(), look_around, lambda: nothing)
+        pose = _choose(moves, layout.pose.at[:, :2].set(places), layout.pose)
+        return layout._replace(pose=pose), found, False, moves.any()
+
+    # A loop of at most two turns, so that `align` is compiled once.
+    state = expected, Alignment(expected, expected.present, expected.depth), True, True
+    found: Alignment = jax.lax.while_loop(lambda state: state[-1], attempt, state)[1]
+    return found
+
+
+def _reverse(scene: Scene) -> Scene:
+    """Returns the scene of the video played backwards."""
+    layouts, seen = jax.tree.map(lambda x: x[::-1], (scene.layouts, scene.seen))
+    return scene._replace(layouts=layouts, seen=seen)
+
+
+def _join_parts(scene: Scene, bodies: jax.Array) -> Scene:
     """Makes one sprite of each rigid body. Its place is then known only in the last frame."""
-    bodies = merging.find_bodies(scene.sprites, scene.layouts, scene.seen, scene.backdrop)
     changed = bodies.sum(1) != 1
     last = jax.tree.map(lambda x: x[-1], scene.layouts)
     sprites, layout = merging.merge(scene.sprites, last, scene.backdrop, bodies)
     last = _choose(changed, layout, last)
     layouts = jax.tree.map(lambda every, one: every.at[-1].set(one), scene.layouts, last)
     sprites = _choose(changed, sprites, scene.sprites)
-    return Scene(sprites, scene.backdrop, layouts, scene.seen & ~changed[None])
+    return Scene(
+        sprites, scene.backdrop, layouts, scene.seen & ~changed[None], scene.whole | changed
+    )
 
 
 def _refine(scene: Scene, video: jax.Array, frames: np.ndarray, trust: jax.Array) -> Scene:
