@@ -14,7 +14,8 @@ from bbjax.datasets.base import Dataset
 from bbjax.datasets.trajectories import to_bytes
 from bbjax.evaluation.forecasters import isolate_clips
 from bbjax.files import replacing, to_json
-from bbjax.models.base import Model
+from bbjax.models.base import Model, Variables
+from bbjax.nn.kernels.compiler import quick_to_compile
 from bbjax.runs.folder import read_samples
 from bbjax.runs.forecaster import Forecaster, Query, collect
 from bbjax.runs.predictor import Predictor
@@ -118,12 +119,18 @@ def _follow_objects(model: Predictor, query: Query) -> Any:
         past = query.inputs[:, :length]
         future = query.inputs[:, length : length + query.horizon].swapaxes(0, 1)
 
-    def step(state: Any, inputs: Any) -> tuple[Any, Any]:
-        state, _ = model.step(state, inputs=inputs)
-        return state, jax.tree.map(lambda values: values[0], model.objects(state))
+    def follow(variables: Variables, context: jax.Array) -> Any:
+        traced = model.with_variables(variables)
 
-    state = model.start(query.context, key=jax.random.key(query.seed), inputs=past)
-    return jax.device_get(jax.lax.scan(step, state, future, length=query.horizon)[1])
+        def step(state: Any, inputs: Any) -> tuple[Any, Any]:
+            state, _ = traced.step(state, inputs=inputs)
+            return state, jax.tree.map(lambda values: values[0], traced.objects(state))
+
+        state = traced.start(context, key=jax.random.key(query.seed), inputs=past)
+        return jax.lax.scan(step, state, future, length=query.horizon)[1]
+
+    compiled = jax.jit(follow, compiler_options=quick_to_compile())
+    return jax.device_get(compiled(model.variables, query.context))
 
 
 def save_samples(path: Path, samples: Samples) -> None:

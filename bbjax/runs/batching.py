@@ -93,6 +93,8 @@ class Batched:
 
     def _most_videos(self, query: Query) -> int:
         """Returns the size of batch that is quickest, if memory allows it."""
+        if self.model.has_many_small_kernels and jax.default_backend() == "cpu":
+            return 1  # Each other size of batch would be compiled anew.
         if self.model.averages_clips:
             return pass_clips(self.model) or _LARGE_BATCH_VIDEOS
         is_brief = query.horizon == 1 and query.num_futures > _LARGE_BATCH_VIDEOS

@@ -92,12 +92,11 @@ def test_the_guide(cli):
         "simulate(600, 30,": "simulate(12, 30,",
         'source="shapes"': 'source="shapes", size=16',
         "objects:quick --config.data": "objects:smoke --config.eval.long_videos=0 --config.data",
-        "simulate(1, 10,": "simulate(4, 10,",  # As many as validation has compiled for.
         "horizon=1000": "horizon=20",
         "python -m tools.object_benchmark": "# ",
     }
     names = follow("objects.md", cli, smaller)
-    assert names["future"].shape == (4, 20, 16, 16, 3) and np.isfinite(names["tracks"]).all()
+    assert names["future"].shape == (1, 20, 16, 16, 3) and np.isfinite(names["tracks"]).all()
     assert Path("tracks.png").exists() and Path("counterfactual.png").exists()
     for row in rows(Path("runs/scenes")):
         if not row["objects"]:  # A model that has found nothing must not look as if it had learnt.
