@@ -42,7 +42,7 @@ def get_config(variant: str = "") -> ConfigDict:
     perception_steps = 2000
     if variant == "quick":
         perception_steps = 1000
-        config.train.steps = 9000
+        config.train.steps = 10_000
         config.model.tracking_budget = 140
     if variant == "smoke":
         perception_steps = 6

@@ -38,7 +38,7 @@ ROWS = {
     "collision": _phyworld("collision"),
     "paper": Row({"data.source": "simulate", "model.slots": 4}, "mse", "the paper's 20-step MSE"),
     "digits": Row(
-        {"data.source": "digits", "model.slots": 3}, "mse_per_frame", "Moving MNIST's MSE a frame"
+        {"data.source": "digits", "model.slots": 6}, "mse_per_frame", "Moving MNIST's MSE a frame"
     ),
     "shapes": Row({"model.slots": 8}, "mse_per_pixel", "MSE per pixel over 20 steps"),
 }
