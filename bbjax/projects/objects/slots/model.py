@@ -30,7 +30,7 @@ class Slots(Model):
     """Finds the objects in the context, moves them by learnt dynamics, and renders them.
 
     Attributes:
-        slots: The most objects that it can follow. An obstacle that differs between videos is one.
+        slots: The most objects that it can follow.
         width: Hidden units of each network of the dynamics.
         zoom: Frames are shrunk by this factor to be perceived. 0 aims at 64 pixels a side.
         learns: `perception`, from frames; or `dynamics`, from the tracks that perception finds.
