@@ -46,7 +46,8 @@ def measure_long_run(model: Predictor, path: Path) -> dict[str, float]:
 
 def read_means(scores: dict[str, Any]) -> dict[str, float]:
     """Returns the mean of each metric in one section of a run's results."""
-    return {name: score["mean"] for name, score in scores.items() if isinstance(score, dict)}
+    sections = {name: score for name, score in scores.items() if isinstance(score, dict)}
+    return {name: score["mean"] for name, score in sections.items() if "mean" in score}
 
 
 def run_row(name: str, seed: int, workdir: Path, boxes: Path | None) -> dict[str, Any]:
