@@ -194,8 +194,8 @@ def test_the_laws_do_not_depend_on_the_slot_or_on_an_absent_object():
     def step(pose, velocity, radii, present):
         meets = present[:, None] & present[None] & ~np.eye(3, dtype=bool)
         clearance = fixtures.Clearance(jnp.array(distances), jnp.zeros(3, int))
-        centre, noise = np.full((1, 2), 16), np.zeros((3, 3))
-        world = World(traits_of(radii), meets, clearance, limits, centre, noise, 2)
+        exact = np.zeros((3, 3)), np.zeros((3, 1)), dynamics.SOFT_GATE
+        world = World(traits_of(radii), meets, clearance, limits, np.full((1, 2), 16), *exact, 2)
         return dynamics.step(weights, world, Motion(pose, velocity), np.zeros((3, 0)))[0].pose
 
     radii, everyone, two = np.array([3.0, 4, 5]), np.ones(3, bool), np.array([True, True, False])
@@ -248,3 +248,16 @@ def test_a_batch_takes_whole_clips_and_skips_empty_slots():
     assert batch.tracks.pose[0, :3, 0].tolist() == [0, 2, 7]
     assert batch.tracks.seen[0, :, 0].tolist() == [1, 1, 1, 0]
     assert batch.together.sum(1).tolist() == [2, 2, 1, 0]
+
+
+def test_a_misplaced_track_keeps_its_motion_and_most_clips_are_left_alone():
+    pose = np.random.default_rng(0).normal(size=(4, 1000, 3)).astype("f")
+    clip = np.arange(1000) // 2
+    batch = learning.Batch(
+        tracks.Tracks(pose, *[None] * 4), None, clip[:, None] == clip[None], clip
+    )
+    offset = np.asarray(jax.jit(learning.misplace)(batch, jax.random.key(0))) - pose
+    np.testing.assert_allclose(np.diff(offset, axis=0), 0, atol=1e-5)
+    assert not offset[..., 2].any()
+    moved = offset[0].any(1).reshape(-1, 2)
+    assert (moved[:, 0] == moved[:, 1]).all() and 0.05 < moved.mean() < 0.15

@@ -8,6 +8,10 @@ Each object first goes straight on. Four networks then correct where it ends and
   noise, and pays for a louder signal, so it heeds that only where the scene is not symmetric;
 - `fixture` sees it and the nearest fixture of its video, along the way to that;
 - `pair` sees it and a neighbour, along the normal of their contact.
+
+The last three act through a gate. Half a bounce would stop an object at a wall, so a rollout's
+gates are open or shut. Those of training are soft, to have a gradient, and noisy, so that the
+networks cannot count on one that is half open.
 """
 
 from typing import NamedTuple
@@ -34,7 +38,8 @@ _FASTEST = np.array([[20, 20, 1.5]], np.float32)  # A frame. An untrained networ
 _PERIODS = np.array([64, 32, 16], np.float32)  # Pixels, of the features of a position.
 _SPIN_NOISE = 0.02  # Radians in a frame.
 _PROBES = 1.5 * np.array([[[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]]], np.float32)  # Pixels.
-_GATE = 8.0  # Events are sudden, so their gates must be able to become sharp.
+SOFT_GATE, HARD_GATE = 8.0, 200.0  # Slopes, in training and in a rollout.
+_GATE_NOISE = 0.25
 
 
 class Motion(NamedTuple):
@@ -53,7 +58,9 @@ class World(NamedTuple):
         clearance: How far each scene's fixtures are.
         limits: `[2, 7]`: the least and greatest `summarise` of training.
         centre: `[1, 2]`: the middle of the frame.
-        noise: `[P, 3]`, on what `place` is told of the mirroring. Zeros, except in training.
+        mirror_noise: `[P, 3]`, on what `place` is told of the mirroring. Zeros, except in training.
+        gate_noise: `[P, 1]`, on the gates. The same holds.
+        gate_slope: `SOFT_GATE` or `HARD_GATE`.
         neighbours: How many of the nearest others each object feels.
     """
 
@@ -62,7 +69,9 @@ class World(NamedTuple):
     clearance: Clearance
     limits: jax.Array
     centre: jax.Array
-    noise: jax.Array
+    mirror_noise: jax.Array
+    gate_noise: jax.Array
+    gate_slope: float
     neighbours: int
 
 
@@ -141,10 +150,13 @@ def _find_bodies(motion: Motion, world: World) -> tuple[jax.Array, Body]:
     return known[:, :2] - world.centre, Body(world.traits, heading, known[:, 2:5], known[:, 5:6])
 
 
-def _apply_event(weights: Weights, features: jax.Array, speed: jax.Array) -> jax.Array:
-    """Returns `[..., 6]`: a network's output behind its gate, in proportion to a speed."""
-    output = network(weights, features)
-    return speed * jax.nn.sigmoid(_GATE * output[..., 6:]) * output[..., :6]
+def _apply_event(
+    weights: Weights, features: jax.Array, speed: jax.Array, world: World
+) -> jax.Array:
+    """Returns `[P, ..., 6]`: a network's output behind its gate, in proportion to a speed."""
+    change, opening = jnp.split(network(weights, features), [6], -1)
+    noise = _GATE_NOISE * world.gate_noise.reshape(-1, *[1] * (opening.ndim - 1))
+    return speed * jax.nn.sigmoid(world.gate_slope * (opening + noise)) * change
 
 
 def _describe_gap(gap: jax.Array, speed: jax.Array) -> jax.Array:
@@ -179,10 +191,10 @@ def _feel_place(weights: Weights, motion: Motion, world: World, inputs: jax.Arra
         reach - world.traits.radius,
         lever / 2,
         describe_body(body, axes),
-        0.1 * (measure_asymmetry(weights) * mirroring + world.noise),
+        0.1 * (measure_asymmetry(weights) * mirroring + world.mirror_noise),
         inputs,
     )
-    change = _apply_event(weights["place"], features, norm(motion.velocity[:, :2], 0.5))
+    change = _apply_event(weights["place"], features, norm(motion.velocity[:, :2], 0.5), world)
     return from_axes(change, axes, world.traits.arm)
 
 
@@ -207,7 +219,7 @@ def _feel_fixture(weights: Weights, motion: Motion, world: World, _: jax.Array) 
         lever / 2,
         describe_body(body, axes),
     )
-    change = _apply_event(weights["fixture"], features, speed * (distance < FAR - 1))
+    change = _apply_event(weights["fixture"], features, speed * (distance < FAR - 1), world)
     return from_axes(change, axes, world.traits.arm)
 
 
@@ -248,5 +260,5 @@ def _feel_pairs(weights: Weights, motion: Motion, world: World, _: jax.Array) ->
         describe_body(mine._replace(radius=mean_radius), axes),
         describe_body(other._replace(radius=mean_radius), axes),
     )
-    change = _apply_event(weights["pair"], features, speed * exists[..., None])
+    change = _apply_event(weights["pair"], features, speed * exists[..., None], world)
     return from_axes(change, axes, mine.traits.arm).sum(1)

@@ -21,6 +21,7 @@ _NOTHING_TRACKED = 10.0  # The loss of a batch with no track in it.
 _STEEPEST = 50.0  # The gradient that one object's motion passes back, in those of one error.
 _EVENT_PRICE, _ASYMMETRY_PRICE = 0.002, 0.001
 _TRAIT_NOISE = 0.03  # Without it, the networks could tell the videos apart and learn them by heart.
+_MISPLACED_SHARE, _MISPLACEMENT = 0.1, 1.5  # Of the clips; and a standard deviation in pixels.
 _OUTWARD_RATE, _INWARD_RATE = 0.2, 0.01
 
 
@@ -82,14 +83,15 @@ def motion_loss(
     """
     tracks = batch.tracks
     frames = np.arange(len(batch.inputs))[:, None, None]
-    world = _add_noise(world, key)
+    noise_key, place_key = jax.random.split(key)
+    world = _soften(world, noise_key)
     steepest = _STEEPEST / tracks.seen.size
 
     def step(motion: Motion, inputs: jax.Array) -> tuple[Motion, jax.Array]:
         motion = Motion(*(clip_gradient(part, steepest) for part in motion))
         return dynamics.step(weights["dynamics"], world, motion, inputs)
 
-    shown = tracks._replace(seen=tracks.seen * (frames < context))
+    shown = tracks._replace(pose=misplace(batch, place_key), seen=tracks.seen * (frames < context))
     _, steps = filter_tracks(weights["filter"], step, shown, batch.inputs)
 
     miss = steps.predicted.pose - tracks.pose[2:]
@@ -143,8 +145,23 @@ def update_limits(limits: jax.Array, tracks: Tracks) -> jax.Array:
     return limits + jnp.where(outward, _OUTWARD_RATE, _INWARD_RATE) * change
 
 
-def _add_noise(world: World, key: jax.Array) -> World:
-    keys = jax.random.split(key, 4)
+def misplace(batch: Batch, key: jax.Array) -> jax.Array:
+    """Returns the `[T, P, 3]` poses, with each track of a few clips moved aside as a whole.
+
+    No true track enters a wall, but a long rollout does, by its own errors. Only from misplaced
+    tracks, whose targets stay true, do the dynamics learn the way back.
+    """
+    clip_key, offset_key = jax.random.split(key)
+    count = len(batch.clip)
+    first_of_clip = batch.together.argmax(1)
+    chosen = jax.random.bernoulli(clip_key, _MISPLACED_SHARE, (count, 1))[first_of_clip]
+    offset = chosen * _MISPLACEMENT * jax.random.normal(offset_key, (count, 2))
+    return batch.tracks.pose.at[..., :2].add(offset[None])
+
+
+def _soften(world: World, key: jax.Array) -> World:
+    """Returns the world as training sees it: with noise, and with soft gates."""
+    keys = jax.random.split(key, 5)
     traits = world.traits
 
     def blur(values: jax.Array, key: jax.Array) -> jax.Array:
@@ -155,4 +172,9 @@ def _add_noise(world: World, key: jax.Array) -> World:
         colour=blur(traits.colour, keys[1]),
         outline=blur(traits.outline, keys[2]) * (traits.arm > 0),
     )
-    return world._replace(traits=traits, noise=jax.random.normal(keys[3], world.noise.shape))
+    return world._replace(
+        traits=traits,
+        mirror_noise=jax.random.normal(keys[3], world.mirror_noise.shape),
+        gate_noise=jax.random.normal(keys[4], world.gate_noise.shape),
+        gate_slope=dynamics.SOFT_GATE,
+    )

@@ -70,8 +70,8 @@ class Laws(NamedTuple):
         count = len(together)
         meets = together & ~np.eye(count, dtype=bool)
         centre = jnp.array([self.frame[::-1]]) / 2
-        noise = jnp.zeros((count, 3))
-        return World(traits, meets, clearance, self.limits, centre, noise, self.neighbours)
+        exact = jnp.zeros((count, 3)), jnp.zeros((count, 1)), dynamics.HARD_GATE
+        return World(traits, meets, clearance, self.limits, centre, *exact, self.neighbours)
 
     def start(self, scene: Scene, inputs: jax.Array) -> State:
         """Returns the state at a scene's last frame, given the `[T, I]` inputs of its frames."""

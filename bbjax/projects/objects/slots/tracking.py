@@ -108,16 +108,21 @@ def perceive(weights: Weights, scenery: Scenery, video: jax.Array, slots: int) -
 
 def measure_unexplained(scene: Scene, video: jax.Array) -> jax.Array:
     """Returns the last picture's squared error, over that of the backdrop alone: 0 to about 1."""
-    layout = jax.tree.map(lambda x: x[-1], scene.layouts)
-    error = jnp.square(video[-1] - render(scene.sprites, layout, scene.backdrop).picture).sum()
+    error = jnp.square(video[-1] - _draw_frame(scene, -1)).sum()
     return (error + 1e-3) / (jnp.square(video[-1] - scene.backdrop.colour).sum() + 1e-3)
 
 
+def _draw_frame(scene: Scene, number: int) -> jax.Array:
+    """Returns the scene's `[C, H, W]` picture of the frame of this number."""
+    layout = jax.tree.map(lambda x: x[number], scene.layouts)
+    return render(scene.sprites, layout, scene.backdrop).picture
+
+
 def _add_objects(weights: Weights, scene: Scene, video: jax.Array) -> Scene:
-    """Gives free slots to whatever the first frame has and its picture lacks."""
+    """Gives free slots to whatever the first frame has and its picture lacks, if that helps."""
     layout = jax.tree.map(lambda x: x[0], scene.layouts)
     slots = len(layout.present)
-    known = scene.backdrop._replace(colour=render(scene.sprites, layout, scene.backdrop).picture)
+    known = scene.backdrop._replace(colour=_draw_frame(scene, 0))
     blobs, _ = discovery.discover(weights["discovery"], video[::-1], known, slots, patience=2)
     blobs = seeding.drop_duplicates(weights["discovery"], blobs, video[0])
     sprites = seeding.make_sprites(weights["discovery"], blobs, video[0], known)
@@ -134,8 +139,11 @@ def _add_objects(weights: Weights, scene: Scene, video: jax.Array) -> Scene:
     layout = align(sprites, layout, scene.backdrop, video[0]).layout
     layouts = jax.tree.map(lambda every, first: every.at[0].set(first), scene.layouts, layout)
     whole = jnp.where(new, wholeness.find_whole(weights, blobs), scene.whole)
-    scene = Scene(sprites, scene.backdrop, layouts, scene.seen & ~free[None], whole)
-    return _refine(scene, video, np.array([0]), new[None])
+    fuller = Scene(sprites, scene.backdrop, layouts, scene.seen & ~free[None], whole)
+    fuller = _refine(fuller, video, np.array([0]), new[None])
+    # A blob that starts at a slight misfit can push a right sprite out of its place.
+    before, after = (jnp.square(video[0] - z).sum() for z in (known.colour, _draw_frame(fuller, 0)))
+    return jax.lax.cond(after < before - _LEAST_GAIN, lambda: fuller, lambda: scene)
 
 
 def _follow(scene: Scene, video: jax.Array) -> Scene:
