@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
@@ -77,6 +78,26 @@ def test_a_rollout_keeps_its_objects_and_follows_an_edit(scenes, roll):
     assert late_speed(one_left, alone) == pytest.approx(speeds[alone].mean(), rel=0.1)
     all_slots = edit(state, velocity=things.velocity, present=np.ones_like(alone))
     assert (roll(all_slots).present[0] == things.present).all()
+
+
+def test_an_object_leaves_a_wall_whenever_it_meets_it_and_even_from_inside(scenes):
+    model, state, _ = scenes
+
+    def find_rebound(x):
+        present = model.objects(state).present
+        alone = present & (present.cumsum(1) == 1)
+        everywhere = jnp.ones((*alone.shape, 1))
+        position, velocity = jnp.array([[[x, 25]]]), jnp.array([[[-1.5, 0.3]]])
+        start = model.edit(
+            state, position=everywhere * position, velocity=everywhere * velocity, present=alone
+        )
+        end = jax.lax.fori_loop(0, 12, lambda _, now: model.step(now)[0], start)
+        return (model.objects(end).velocity[..., 0] * alone).sum(1)
+
+    places = np.float32([3, *np.linspace(11, 12.5, 100)])  # The first is partly in the wall.
+    rebounds = jax.jit(lambda places: jax.lax.map(find_rebound, places))(places)
+    assert rebounds[0].min() > 0.5
+    np.testing.assert_allclose(rebounds[1:], 1.5, rtol=0.1)
 
 
 def test_it_says_when_it_cannot_explain_the_frames():
