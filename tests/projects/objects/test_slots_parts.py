@@ -143,6 +143,16 @@ def test_a_search_finds_a_sprite_that_jumped_and_not_one_that_is_gone():
     assert found.tolist() == [True, False] and places[0].tolist() == [24, 12]
 
 
+def test_a_search_works_in_a_frame_that_is_smaller_than_its_reach():
+    frame = photograph((disc, 1, (10, 7, 0)))[:, :13, :16]
+    black = Backdrop(np.zeros_like(frame), np.zeros_like(frame[0]))
+    expected = layout_of((5, 6, 0))
+    places, found = jax.jit(searching.search)(
+        sprites_of([disc], [1]), expected, np.ones(1, bool), expected.pose[:, :2], black, frame
+    )
+    assert found.tolist() == [True] and places.tolist() == [[10, 7]]
+
+
 @pytest.mark.parametrize(
     ("slide", "look_whole", "bodies"),
     [(0, False, 1), (1.1, False, 2), (0.7, True, 2), (0, True, 2)],

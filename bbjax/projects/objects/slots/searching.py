@@ -8,6 +8,7 @@ from bbjax.projects.objects.slots.background import Backdrop
 from bbjax.projects.objects.slots.sprites import Layout, Sprites, render
 
 _REACH = 16  # Pixels from a sprite's last place.
+_SHIFTS = 2 * _REACH + 1  # Along one axis.
 _LEAST_MATCH = 0.4  # The share of a perfect fit's gain that a place must give.
 _DISTANCE_PRICE = 0.3  # The share that it costs to be `_REACH` from the expected place.
 
@@ -66,7 +67,7 @@ def _square(planes: jax.Array) -> jax.Array:
 
 def _correlate(planes: jax.Array, templates: jax.Array) -> jax.Array:
     """Returns the products of two `[K, C, H, W]` arrays, at each shift within `_REACH`."""
-    size = [side + _REACH for side in planes.shape[2:]]
+    size = [max(side + _REACH, _SHIFTS) for side in planes.shape[2:]]
     product = jnp.fft.rfft2(planes, size) * jnp.fft.rfft2(templates, size).conj()
     everywhere = jnp.roll(jnp.fft.irfft2(product.sum(1), size), _REACH, (1, 2))
-    return everywhere[:, : 2 * _REACH + 1, : 2 * _REACH + 1]
+    return everywhere[:, :_SHIFTS, :_SHIFTS]
